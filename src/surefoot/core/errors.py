@@ -1,0 +1,107 @@
+"""The errors that reach a caller. Each message names the cause and, where there is one, the remedy."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+
+class SurefootError(Exception):
+    """The base of every error that Surefoot raises."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take keyword arguments, which the default would lose between processes.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class ConfigurationError(SurefootError, ValueError):
+    """Surefoot was set up or called wrongly."""
+
+
+class ModelError(SurefootError):
+    """A model call failed. `retryable` says whether the same request could succeed later."""
+
+    retryable = False
+
+    def __init__(self, message: str, *, status: int | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class AuthenticationError(ModelError):
+    """The key is wrong or lacks permission."""
+
+
+class NoCreditError(ModelError):
+    """The account has run out of credit or quota."""
+
+
+class BadRequestError(ModelError):
+    """The provider refuses this request, and would refuse it again."""
+
+
+class ContextLengthError(BadRequestError):
+    """The request does not fit the model's context window."""
+
+
+class ToolCallingUnsupported(BadRequestError):
+    """The request offers native tools to a model that has none."""
+
+
+class ProviderRateLimitError(ModelError):
+    """The provider asks for fewer requests. `retry_after` is its advice, in seconds."""
+
+    retryable = True
+
+
+class ServerError(ModelError):
+    """The provider failed, or sent something that is not a reply."""
+
+    retryable = True
+
+
+class ModelConnectionError(ModelError):
+    """The server could not be reached, or the connection broke before the reply ended."""
+
+    retryable = True
+
+
+class ModelTimeoutError(ModelError):
+    """The model took too long."""
+
+    retryable = True
+
+
+class PolicyError(SurefootError):
+    """One of the caller's own policies rejected a model call."""
+
+
+class StoreError(SurefootError):
+    """The conversation could not be read or written."""
+
+
+class ConflictError(StoreError):
+    """Another writer appended to the conversation first."""
+
+
+class RunIncomplete(SurefootError):
+    """A run ended without a full answer."""
+
+
+def require(condition: object, message: str) -> None:
+    """Fail on bad configuration."""
+    if not condition:
+        raise ConfigurationError(message)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigurationError(
+            f"This needs Surefoot's '{extra}' extra ({error}). Install Surefoot again with it: "
+            f'pip install ".[{extra}]" in its checkout, or pip install "surefoot[{extra}] @ git+URL".'
+        ) from error

@@ -1,0 +1,60 @@
+"""What a stream yields on the way to its end. Later releases may add kinds: ignore those you do not know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from surefoot.core.messages import ToolCall, ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallDelta:
+    """A piece of a call's arguments. It shows progress only; the whole call comes with the response."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Retraction:
+    """Take back the last `length` characters of text: they were reasoning, a call or a rejected reply."""
+
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Intervention:
+    """Something that Surefoot did to keep a run on course. `kind` is stable; `detail` is for people."""
+
+    kind: str
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StepStarted:
+    """A model call begins. Text and retractions that follow belong to it."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted:
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished:
+    """A call has its result. A call that was refused finishes without having started."""
+
+    call: ToolCall
+    result: ToolResult

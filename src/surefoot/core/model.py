@@ -1,0 +1,173 @@
+"""The Model protocol, and the values that cross it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Protocol, TypeAlias
+
+from surefoot.core.errors import ModelConnectionError, require
+from surefoot.core.events import CallDelta, Intervention, ReasoningDelta, Retraction, TextDelta
+from surefoot.core.messages import Message, ToolCall
+
+FinishReason: TypeAlias = Literal["stop", "calls", "length", "filtered"]
+TOOL_CHOICE_MODES = ("auto", "none", "required")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as the model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """Sampling settings; `None` leaves the provider's default.
+
+    `tool_choice` is "auto", "none", "required" or a tool's name. `extra` goes into the request body as is.
+    """
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    stop: Sequence[str] | None = None
+    seed: int | None = None
+    reasoning_effort: str | None = None
+    tool_choice: str | None = None
+    parallel_tool_calls: bool | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stop, str):
+            object.__setattr__(self, "stop", (self.stop,))
+
+    def merge(self, other: Settings | Mapping[str, Any] | None) -> Settings:
+        """Return these settings, overridden by those that `other` sets."""
+        if other is None:
+            return self
+        names = [item.name for item in fields(self)]
+        given = {name: getattr(other, name) for name in names} if isinstance(other, Settings) else other
+        for name in given:
+            require(
+                name in names,
+                f"Unknown setting {name!r}. Use one of {', '.join(names[:-1])}, "
+                f"or pass a provider's own field as extra={{{name!r}: ...}}.",
+            )
+        changes = {name: value for name, value in given.items() if value is not None}
+        return replace(self, **{**changes, "extra": {**self.extra, **changes.get("extra", {})}})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """One model call. `output_schema` is a JSON Schema for the reply's text, where the model can hold to one."""
+
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    instructions: str = ""
+    settings: Settings = field(default_factory=Settings)
+    output_schema: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """Tokens as the provider reported them. Input includes cached tokens; output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in self.__slots__})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Response:
+    """A whole reply. `usage` is `None` when the provider reported none."""
+
+    message: Message
+    finish_reason: FinishReason = "stop"
+    usage: Usage | None = None
+    model: str = ""
+    interventions: tuple[Intervention, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return self.message.calls
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Profile:
+    """What a model is and can do. A model may refine its profile once it has met its server.
+
+    `opens_reasoning` warns that the chat template opens a reasoning block, so that replies begin inside one.
+    """
+
+    provider: str = "custom"
+    name: str = "model"
+    native_tools: bool = True
+    context_window: int | None = None
+    constrained_decoding: bool = False
+    hosted_search: bool = False
+    opens_reasoning: bool = False
+
+
+ModelEvent: TypeAlias = TextDelta | ReasoningDelta | CallDelta | Retraction | Intervention | Response
+
+
+class Model(Protocol):
+    """Anything that turns a request into deltas followed by one `Response`."""
+
+    @property
+    def profile(self) -> Profile: ...
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]: ...
+
+
+class ModelWrapper:
+    """A base for a model around another model. Override `stream`; the profile shows through."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @property
+    def profile(self) -> Profile:
+        return self.model.profile
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        return self.model.stream(request)
+
+
+async def complete(
+    model: Model, request: Request, *, on_event: Callable[[ModelEvent], object] | None = None
+) -> Response:
+    """Run one model call to its end. The response lists the interventions that the stream announced."""
+    interventions: list[Intervention] = []
+    response: Response | None = None
+    async with aclosing(model.stream(request)) as events:
+        async for event in events:
+            if isinstance(event, Response):
+                response = event
+                continue
+            if isinstance(event, Intervention):
+                interventions.append(event)
+            if on_event is not None:
+                on_event(event)
+    if response is None:
+        raise ModelConnectionError(f"The stream of {model.profile.name} ended without a Response.")
+    if interventions:
+        return replace(response, interventions=(*response.interventions, *interventions))
+    return response
