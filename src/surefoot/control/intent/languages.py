@@ -1,0 +1,207 @@
+"""Cues of the languages other than English."""
+
+from surefoot.control.intent.cues import IntentCues
+
+SPANISH = IntentCues(
+    "es",
+    announcements=(
+        "un momento por favor, ^un momento, espera un momento, espere un momento, dame un momento, "
+        "deme un momento, momento mientras, espera mientras, espere mientras, ^procedo a, ^ahora procedo, "
+        "procederé, intentaré, verificaré, revisaré, buscaré, comprobaré, consultaré, crearé, leeré, "
+        "ejecutaré, actualizaré, registraré, procesaré, cancelaré, transferiré, escalaré, corregiré, "
+        "analizaré, calcularé, generaré, realizaré, usaré, ahora reviso, ahora busco, ahora verifico, "
+        "^veamos$"
+    ),
+    openers=(
+        "voy a, vamos a, déjame, déjeme, dejame, permíteme, permítame, permiteme, necesito, necesitaré, "
+        "tengo que, debo"
+    ),
+    actions=(
+        "abrir*, actualizar*, agendar*, agregar*, analizar*, añadir*, aplicar*, arreglar*, buscar*, "
+        "calcular*, cambiar*, cancelar*, cargar*, comprobar*, confirmar*, consultar*, continuar, corregir*, "
+        "crear*, derivar*, echar, editar*, ejecutar*, eliminar*, empezar, enviar*, escalar*, escribir*, "
+        "examinar*, generar*, guardar*, hacer*, iniciar*, instalar*, intentar*, investigar*, leer*, "
+        "listar*, llamar*, mirar*, modificar*, obtener*, probar*, proceder, procesar*, realizar*, "
+        "registrar*, reintentar*, reservar*, revisar*, transferir*, usar*, utilizar*, validar*, ver, "
+        "verificar*, volver a"
+    ),
+    fillers="ahora, primero, también, rápidamente",
+    hints=(
+        "^buscando, ^comprobando, ^consultando, ^creando, ^ejecutando, ^leyendo, ^procesando, "
+        "^reintentando, ^revisando, ^verificando"
+    ),
+    now="^ahora, ahora$, ahora mismo, de inmediato, enseguida",
+    colon_means_intent="^ahora, ^primero, ^a continuación, ^luego",
+    colon_means_answer="aquí está*, aquí tiene*, en resumen, el resultado es, ^la respuesta, explicar*",
+    exceptions=(
+        "no voy a, no vamos a, no necesito, no debo, no procederé, no intentaré, no realizaré, "
+        "no cancelaré, no usaré, nunca, siempre, lo posible"
+    ),
+    conditions=(
+        "^si, ^cuando, en cuanto, una vez que, tan pronto, si lo desea*, si quiere*, si me, la próxima vez, "
+        "en el futuro, más tarde, a partir de ahora"
+    ),
+    asides=("^esto me, ^esto nos, ^esto puede, tu paciencia, su paciencia, dame un momento, deme un momento"),
+    handovers=(
+        "avísame, avíseme, házmelo saber, hágamelo saber, podrías, podría indicar*, podría proporcionar*, "
+        "me podría, puedes darme, te gustaría, le gustaría, ^deseas, ^desea, ^quieres, ^dime, ^dígame, "
+        "^dame, indícame, indíqueme, envíame, proporcióname, confírmame, por favor proporcion*, "
+        "por favor confirm*, necesito que, necesito tu, necesito su, necesito saber, no dudes, no dude, "
+        "algo más"
+    ),
+)
+
+FRENCH = IntentCues(
+    "fr",
+    announcements=(
+        "^un instant, ^un moment, veuillez patienter, ^je vérifie, ^je regarde, ^je cherche, ^je lance, "
+        "^je consulte, je m'en occupe, ^vérifions, ^regardons, ^cherchons, ^lançons"
+    ),
+    openers=(
+        "je vais, nous allons, on va, laissez-moi, laisse-moi, permettez-moi de, permettez-moi d', je dois, "
+        "il faut que je, je commence par"
+    ),
+    actions=(
+        "ajouter, analyser, annuler, appeler, calculer, chercher, commencer, consulter, corriger, créer, "
+        "écrire, effectuer, enregistrer, envoyer, essayer, examiner, exécuter, explorer, générer, "
+        "installer, jeter, lancer, lire, lister, mettre, modifier, ouvrir, procéder, rechercher, récupérer, "
+        "réessayer, regarder, relancer, réserver, supprimer, tester, transférer, utiliser, vérifie*, voir"
+    ),
+    fillers=(
+        "maintenant, d'abord, ensuite, aussi, également, donc, rapidement, tout de suite, vous, te, le, la, "
+        "les, l'"
+    ),
+    now="^maintenant, maintenant$, tout de suite, immédiatement",
+    colon_means_intent="^maintenant, ^ensuite, ^d'abord",
+    colon_means_answer="voici, en résumé, ^la réponse, expliquer",
+    exceptions="ne, jamais, toujours, de mon mieux",
+    conditions=(
+        "^si, ^quand, ^lorsque, dès que, une fois que, si vous le souhaitez, si vous voulez, si tu veux, "
+        "la prochaine fois, à l'avenir, plus tard, désormais"
+    ),
+    asides="^cela va, ^cela permettra, ^cela peut, votre patience",
+    handovers=(
+        "n'hésite*, dites-moi, dis-moi, faites-moi savoir, pouvez-vous, pourriez-vous, peux-tu, "
+        "voulez-vous, souhaitez-vous, veux-tu, donnez-moi, envoyez-moi, veuillez me, veuillez fournir, "
+        "veuillez confirmer, besoin de votre, autre chose"
+    ),
+)
+
+GERMAN = IntentCues(
+    "de",
+    announcements=(
+        "^einen moment, ^einen augenblick, ^moment bitte, ich prüfe, ich überprüfe, ich schaue, ich suche, "
+        "prüfe ich, überprüfe ich, schaue ich, suche ich, ich sehe nach, ich sehe mir, ich kümmere mich, "
+        "^schauen wir"
+    ),
+    openers=(
+        "ich werde, werde ich, lass mich, lassen sie mich, lass uns, lassen sie uns, ich muss, muss ich"
+    ),
+    actions=(
+        "abrufen, aktualisieren, analysieren, ändern, anlegen, anpassen, anschauen, ansehen, aufrufen, "
+        "ausführen, beheben, berechnen, buchen, durchsuchen, erstellen, hinzufügen, installieren, "
+        "korrigieren, laden, lesen, löschen, nachschauen, nachsehen, öffnen, prüfen, schauen, schreiben, "
+        "senden, speichern, starten, stornieren, suchen, testen, überprüfen, untersuchen, versuchen, "
+        "weiterleiten"
+    ),
+    hints=(
+        "ich lese, lese ich, ich öffne, öffne ich, ich führe, führe ich, ich erstelle, erstelle ich, "
+        "ich aktualisiere, aktualisiere ich, ich starte, starte ich, ich rufe, rufe ich"
+    ),
+    now="jetzt, nun, sofort, zuerst, zunächst, als nächstes",
+    colon_means_intent="^jetzt, ^nun, ^zuerst, ^als nächstes",
+    colon_means_answer="hier ist, hier sind, zusammenfass*, ^die antwort, erklären",
+    exceptions="nicht, kein*, nie, niemals, immer, gerne, gern",
+    conditions=(
+        "^wenn, ^falls, sobald, morgen, später, künftig, in zukunft, nächste mal, nächsten mal, bei bedarf"
+    ),
+    asides="^das dauert, ^das kann, ihre geduld, deine geduld",
+    handovers=(
+        "bescheid, mich wissen, können sie, könnten sie, kannst du, möchten sie, möchtest du, soll ich, "
+        "bitte geben, bitte nennen, bitte teilen, bitte bestätig*, sagen sie mir, sag mir, "
+        "ich brauche ihre, ich benötige ihre"
+    ),
+    free_word_order=True,
+)
+
+PORTUGUESE = IntentCues(
+    "pt",
+    announcements=(
+        "^um momento, ^só um momento, ^um instante, aguarde um momento, aguarde enquanto, verificarei, "
+        "buscarei, consultarei, criarei, executarei, tentarei, lerei"
+    ),
+    openers="vou, irei, vamos, deixe-me, deixa-me, deixa eu, permita-me, preciso, tenho que, tenho de",
+    actions=(
+        "abrir, adicionar, analisar, atualizar, buscar, calcular, cancelar, chamar, checar, começar, "
+        "conferir, consultar, corrigir, criar, dar uma olhada, editar, enviar, escrever, examinar, "
+        "executar, fazer, gerar, instalar, investigar, ler, listar, obter, olhar, pesquisar, processar, "
+        "procurar, remover, reservar, rodar, salvar, tentar, testar, transferir, usar, ver, verificar, "
+        "verificá*"
+    ),
+    fillers="agora, primeiro, também, rapidamente, já, te, lhe",
+    hints="^procurando, ^pesquisando, ^executando, ^lendo, ^verificando",
+    now="^agora, agora$, agora mesmo, imediatamente",
+    colon_means_intent="^agora, ^primeiro, ^em seguida",
+    colon_means_answer="aqui está, aqui estão, em resumo, ^a resposta, explicar",
+    exceptions="não vou, não irei, não vamos, não preciso, nunca, sempre, o possível, meu melhor",
+    conditions=(
+        "^se, ^quando, ^caso, assim que, se quiser, se você quiser, amanhã, mais tarde, próxima vez, "
+        "no futuro"
+    ),
+    asides="^isso vai, ^isso pode, sua paciência",
+    handovers=(
+        "me avise, avise-me, me diga, diga-me, me informe, informe-me, você pode me, poderia, gostaria que, "
+        "você gostaria, por favor informe, por favor confirme, preciso que, preciso do seu, preciso da sua, "
+        "não hesite, mais alguma coisa"
+    ),
+)
+
+CHINESE = IntentCues(
+    "zh",
+    announcements="请稍等, 请稍候, 稍等一下, 請稍等, 請稍候",
+    openers=(
+        "让我, 讓我, 我来, 我來, 我将, 我將, 我先, 我现在, 我現在, 我需要, 我马上, 我这就, 我去, 我正在, "
+        "我会, 我會, 接下来我, 现在我, 我帮你, 我帮您"
+    ),
+    actions=(
+        "查, 看看, 看一下, 搜索, 搜尋, 读取, 讀取, 阅读, 运行, 執行, 执行, 创建, 建立, 修改, 修复, 更新, "
+        "获取, 调用, 使用, 尝试, 试试, 分析, 计算, 写入, 编写, 生成, 添加, 删除, 打开, 确认, 验证, 测试, "
+        "安装, 保存, 下载, 处理, 找"
+    ),
+    now="现在, 現在, 马上, 立即, 这就",
+    colon_means_intent="^现在, ^接下来, ^首先",
+    colon_means_answer="如下, 以下是, 总结, 答案是, 解释",
+    exceptions=(
+        "这让我, 這讓我, 不会, 不會, 不能, 无法, 無法, 已经, 已經, 已为, 随时, 尽力, 找到了, 查到了, 看到"
+    ),
+    conditions="^如果, ^若, ^一旦, ^等您, ^等你, 确认后, 提供后, 以后, 下次, 稍后",
+    asides="^这可能需要, 耐心等待",
+    handovers="告诉我, 告訴我, 让我知道, 请提供, 請提供, 请确认, 请问, 需要您, 需要你, 是否需要",
+    free_word_order=True,
+)
+
+JAPANESE = IntentCues(
+    "ja",
+    announcements=(
+        "お待ちください, てみます, てみましょう, でみます, ていきます, 確認します, 確認いたします, "
+        "確認しましょう, 確認させていただきます, 調べます, お調べします, お調べいたします, 調査します, "
+        "検索します, 検索いたします, 探します"
+    ),
+    hints=(
+        "実行します, 作成します, 修正します, 更新します, 取得します, 追加します, 削除します, 読みます, "
+        "読み込みます, 開きます, 確認中, 検索中, 実行中"
+    ),
+    now="^今から, ^これから, ^まず, ^次に, ^では, ^それでは, ^続いて, 早速, すぐに, ただいま",
+    colon_means_intent="^次に, ^まず",
+    colon_means_answer="以下, 次のとおり, 次の通り, 結果は, まとめ, 説明",
+    exceptions=(
+        "関数は, メソッドは, コードは, コマンドは, スクリプトは, ツールは, クラスは, 担当者が, ますと"
+    ),
+    conditions="いただければ, いただけたら, 場合は, 次第, 必要であれば, 必要なら, 次回, 今後, 後ほど",
+    handovers=(
+        "教えてください, お知らせください, ご連絡ください, お申し付けください, ますか, ですか, でしょうか, "
+        "ましょうか"
+    ),
+)
+
+OTHERS = (SPANISH, FRENCH, GERMAN, PORTUGUESE, CHINESE, JAPANESE)
