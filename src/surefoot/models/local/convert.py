@@ -1,0 +1,194 @@
+"""Converting a Llama checkpoint from safetensors to GGUF at Q8_0."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Quant
+from numpy.typing import NDArray
+
+from surefoot.core.errors import ModelError
+from surefoot.models.local.files import Reporter, partial, publish, require_space
+from surefoot.models.local.source import USE_GGUF
+from surefoot.models.local.tensors import Tensor, read_index
+from surefoot.models.local.vocabulary import add_vocabulary
+
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+DESCRIPTION_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    _INDEX,
+)
+
+
+def require_convertible(names: Collection[str], where: str) -> None:
+    if "config.json" not in names or not (_WEIGHTS in names or _INDEX in names):
+        raise ModelError(
+            f"{where} holds neither a .gguf file nor config.json with {_WEIGHTS}. Name a model that does."
+        )
+
+
+class Conversion:
+    """Construction reads only the small files, so a model is refused before its weights are downloaded."""
+
+    def __init__(self, folder: Path, where: str) -> None:
+        self._folder = folder
+        self._where = where
+        self._writer = gguf.GGUFWriter(None, "llama")
+        self._rope_factors: NDArray[np.float32] | None = None
+        try:
+            config = self._json("config.json")
+            self._check(config)
+            self._add_shape(config)
+            self._add_rope(config)
+            add_vocabulary(self._writer, self._json("tokenizer.json"), config["vocab_size"], where)
+            self._add_special_tokens(config)
+            self.weight_files: list[str] = sorted(
+                set(self._json(_INDEX).get("weight_map", {}).values()) or [_WEIGHTS]
+            )
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+            raise ModelError(
+                f"The configuration or tokenizer of {where} is damaged ({type(error).__name__}: {error}). "
+                "Get its JSON files again, or use a GGUF build."
+            ) from error
+
+    def _json(self, name: str) -> Any:
+        path = self._folder / name
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def _refusal(self, what: str) -> ModelError:
+        return ModelError(f"{self._where} {what}, which Surefoot cannot convert. {USE_GGUF}")
+
+    def _check(self, config: dict[str, Any]) -> None:
+        architecture = (config.get("architectures") or [config.get("model_type")])[0]
+        if architecture not in ("LlamaForCausalLM", "LLaMAForCausalLM", "llama"):
+            raise self._refusal(f"has the architecture {architecture} instead of Llama")
+        if config.get("quantization_config") or config.get("quantization"):
+            raise self._refusal("has quantised safetensors")
+        if config.get("hidden_act", "silu") != "silu":
+            raise self._refusal(f"has the activation {config['hidden_act']}")
+        if not (self._folder / "tokenizer.json").exists():
+            raise self._refusal("has a tokenizer without a tokenizer.json")
+
+    def _add_shape(self, config: dict[str, Any]) -> None:
+        heads = config["num_attention_heads"]
+        self._head_size: int = config.get("head_dim") or config["hidden_size"] // heads
+        self._layers: int = config["num_hidden_layers"]
+        self._tied = bool(config.get("tie_word_embeddings"))
+        writer = self._writer
+        writer.add_name(Path(self._where).name)
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        writer.add_context_length(config.get("max_position_embeddings", 2048))
+        writer.add_vocab_size(config["vocab_size"])
+        writer.add_block_count(self._layers)
+        writer.add_embedding_length(config["hidden_size"])
+        writer.add_feed_forward_length(config["intermediate_size"])
+        writer.add_head_count(heads)
+        writer.add_head_count_kv(config.get("num_key_value_heads") or heads)
+        writer.add_key_length(self._head_size)
+        writer.add_value_length(self._head_size)
+        writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
+
+    def _add_rope(self, config: dict[str, Any]) -> None:
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        theta = float(rope.get("rope_theta") or config.get("rope_theta") or 10_000)
+        self._writer.add_rope_freq_base(theta)
+        self._writer.add_rope_dimension_count(self._head_size)
+        kind = rope.get("rope_type") or rope.get("type") or "default"
+        if kind == "linear":
+            self._writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+            self._writer.add_rope_scaling_factor(rope["factor"])
+        elif kind == "llama3":
+            # Slow rotations are slowed by the whole factor, fast ones not at all, the rest in proportion.
+            wavelengths = 2 * np.pi * theta ** (np.arange(0, self._head_size, 2) / self._head_size)
+            turns = rope["original_max_position_embeddings"] / wavelengths
+            kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+            self._rope_factors = (1 / ((1 - kept) / rope["factor"] + kept)).astype(np.float32)
+        elif kind != "default":
+            raise self._refusal(f"has {kind} rope scaling")
+
+    def _add_special_tokens(self, config: dict[str, Any]) -> None:
+        special = gguf.SpecialVocab(self._folder, n_vocab=config["vocab_size"])
+        special.add_special_token.setdefault("bos", False)
+        special.add_special_token["eos"] = False  # it would end every prompt
+        # A chat model may end its turn with any of several tokens. GGUF has room for three.
+        ends = self._json("generation_config.json").get("eos_token_id", config.get("eos_token_id"))
+        ids = special.special_token_ids
+        others = [
+            end for end in (ends if isinstance(ends, list) else [ends]) if end not in (None, ids.get("eos"))
+        ]
+        ids.update(zip([slot for slot in ("eos", "eot", "eom") if slot not in ids], others, strict=False))
+        special.add_to_gguf(self._writer, quiet=True)
+
+    def write(self, weights: Sequence[Path], target: Path, reporter: Reporter) -> None:
+        tensors = self._name_tensors(weights)
+        total = 0
+        for name, tensor in tensors.items():
+            block, block_bytes = gguf.GGML_QUANT_SIZES[_quant(tensor)]
+            size = math.prod(tensor.shape) // block * block_bytes
+            self._writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, _quant(tensor))
+            total += size
+        if (factors := self._rope_factors) is not None:
+            self._writer.add_tensor_info("rope_freqs.weight", factors.shape, factors.dtype, factors.nbytes)
+        part = partial(target)
+        try:
+            part.unlink(missing_ok=True)
+            require_space(target.parent, total)
+            self._writer.write_header_to_file(part)
+            self._writer.write_kv_data_to_file()
+            self._writer.write_ti_data_to_file()
+            self._writer.close()
+            done = 0
+            with part.open("ab") as file:
+                for name, tensor in tensors.items():
+                    self._writer.write_padding(file, file.tell())
+                    for chunk in self._encode(name, tensor):
+                        done += file.write(chunk)
+                        reporter.progress(f"Converting {Path(self._where).name}", done, total)
+                self._writer.write_padding(file, file.tell())
+                if factors is not None:
+                    file.write(factors.tobytes())
+                    self._writer.write_padding(file, file.tell())
+            publish(target)
+        finally:
+            part.unlink(missing_ok=True)
+
+    def _name_tensors(self, weights: Sequence[Path]) -> dict[str, Tensor]:
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, self._layers)
+        tensors = {}
+        for path in weights:
+            for original, tensor in read_index(path).items():
+                if original.endswith(".inv_freq") or (self._tied and original == "lm_head.weight"):
+                    continue
+                name = names.get_name(original, try_suffixes=(".weight", ".bias"))
+                if name is None or len(tensor.shape) not in (1, 2):
+                    raise self._refusal(f"has the tensor {original}")
+                tensors[name] = tensor
+        return tensors
+
+    def _encode(self, name: str, tensor: Tensor) -> Iterator[bytes]:
+        rotary = ".attn_q." in name or ".attn_k." in name
+        for rows in tensor.rows(self._head_size if rotary else 1):
+            if rotary:
+                # Transformers rotates a head's first half with its second; llama.cpp rotates neighbours.
+                halves = rows.reshape(-1, 2, self._head_size // 2, rows.shape[1])
+                rows = halves.swapaxes(1, 2).reshape(rows.shape)
+            yield gguf.quantize(rows, _quant(tensor)).tobytes()
+
+
+def _quant(tensor: Tensor) -> Quant:
+    if len(tensor.shape) == 1:
+        return Quant.F32
+    return Quant.F16 if tensor.shape[1] % gguf.GGML_QUANT_SIZES[Quant.Q8_0][0] else Quant.Q8_0
