@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from surefoot.control.violations import Violation, ViolationCategory, ViolationType
 from surefoot.core.errors import require
+from surefoot.core.result import HelpRequest
 from surefoot.telemetry import counters
 
 __all__ = [
@@ -19,37 +20,6 @@ __all__ = [
     "ViolationCategory",
     "ViolationType",
 ]
-
-
-@dataclass(frozen=True, slots=True)
-class HelpRequest:
-    """What a person needs to know to get a run going again. `HelpRequest(**json_form)` restores one."""
-
-    title: str
-    tried: Sequence[str]
-    problem: str
-    suggestions: Sequence[str]
-    can_skip: bool = False
-    skip_consequence: str = ""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "tried", tuple(self.tried))
-        object.__setattr__(self, "suggestions", tuple(self.suggestions))
-
-    def render(self) -> str:
-        """The request as plain text."""
-        skip = "This step can be skipped." if self.can_skip else "This step cannot be skipped."
-        sections = [
-            self.title,
-            "\n- ".join(["What I tried:", *self.tried]) if self.tried else "",
-            f"The problem: {self.problem}",
-            "\n- ".join(["Suggestions:", *self.suggestions]) if self.suggestions else "",
-            f"{skip} {self.skip_consequence}".strip(),
-        ]
-        return "\n\n".join(filter(None, sections))
-
-    def __str__(self) -> str:
-        return self.render()
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,9 +20,14 @@ class ConfigurationError(SurefootError, ValueError):
 
 
 class ModelError(SurefootError):
-    """A model call failed. `retryable` says whether the same request could succeed later."""
+    """A model call failed.
+
+    `retryable` says whether the same request could succeed later. `interrupted` is set by a retry
+    policy that had to give up because deltas had gone out; a caller that can retract them may redo the call.
+    """
 
     retryable = False
+    interrupted = False
 
     def __init__(self, message: str, *, status: int | None = None, retry_after: float | None = None) -> None:
         super().__init__(message)

@@ -63,7 +63,7 @@ class Settings:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """One model call. `output_schema` is a JSON Schema for the reply's text, where the model can hold to one."""
+    """One model call. `output_schema` constrains the reply's text, where the profile allows that."""
 
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
@@ -129,7 +129,10 @@ ModelEvent: TypeAlias = TextDelta | ReasoningDelta | CallDelta | Retraction | In
 
 
 class Model(Protocol):
-    """Anything that turns a request into deltas followed by one `Response`."""
+    """Anything that turns a request into deltas followed by one `Response`.
+
+    A model may also have `async def load()`, for slow set-up that call timeouts should not cover.
+    """
 
     @property
     def profile(self) -> Profile: ...
@@ -149,6 +152,15 @@ class ModelWrapper:
 
     def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         return self.model.stream(request)
+
+    async def load(self) -> None:
+        await load(self.model)
+
+
+async def load(model: Model) -> None:
+    """Let a model get ready, if it needs to. Its profile is settled afterwards."""
+    if (prepare := getattr(model, "load", None)) is not None:
+        await prepare()
 
 
 async def complete(

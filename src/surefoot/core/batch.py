@@ -1,0 +1,229 @@
+"""Runs the calls of one reply: judges them all, then gives each exactly one result."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import itertools
+import json
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from surefoot.core import records
+from surefoot.core.context import Context, RunState, ToolContext
+from surefoot.core.conversation import OpenStep
+from surefoot.core.errors import require
+from surefoot.core.events import ToolFinished, ToolStarted
+from surefoot.core.extension import Approve, Deny, Pause, hooks, settle
+from surefoot.core.messages import ToolCall, ToolResult
+from surefoot.core.result import ApprovalRequest, ApprovalRequired, Result, Status
+from surefoot.core.signature import InvalidArguments
+from surefoot.core.tools import Tool, ToolOptions, check_arguments, invoke
+
+OUTCOME_UNKNOWN = "It may have taken effect (outcome unknown). Check before you try it again."
+_PROBLEMS = {
+    "cut_off": "The call was cut off before its end, so it did not run. Send it again, shorter if need be.",
+    "malformed": "The arguments are not a valid JSON object, so the call did not run. Send it again.",
+}
+
+
+def failure(call: ToolCall, error: str, message: str) -> ToolResult:
+    content = f"{error}: {message}" if message else error
+    return ToolResult(call_id=call.id, name=call.name, content=content, error=error)
+
+
+def success(call: ToolCall, value: Any) -> ToolResult:
+    if not isinstance(value, str):
+        import pydantic_core
+
+        value = pydantic_core.to_json(value, fallback=str, inf_nan_mode="strings").decode()
+    return ToolResult(call_id=call.id, name=call.name, content=value)
+
+
+def raised(call: ToolCall, error: BaseException, *, hide: bool) -> ToolResult:
+    return failure(call, type(error).__name__, "" if hide else str(error))
+
+
+def show_call(call: ToolCall, width: int = 200) -> str:
+    arguments = ", ".join(f"{key}={value!r}" for key, value in call.arguments.items())
+    return f"{call.name}({arguments if len(arguments) <= width else arguments[:width] + '…'})"
+
+
+class BatchRunner:
+    def __init__(self, state: RunState, extensions: Sequence[Any], options: ToolOptions) -> None:
+        self._state = state
+        self._log = state.conversation
+        self._context = Context(state)
+        self._options = options
+        self._gates = hooks(extensions, "gate")
+        self._call: Callable[[ToolCall], Awaitable[ToolResult]] = self._invoke
+        for wrap in reversed(hooks(extensions, "wrap_tool")):
+            self._call = functools.partial(_wrapped, wrap, self._context, self._call)
+
+    async def run(self, step: OpenStep) -> Result | None:
+        """Give the pending calls their results, or return what the caller has to supply first."""
+        refusals = {call.id: await self._judge(step, call) for call in step.pending}
+        if waiting := self._waiting():
+            return waiting
+        for call in step.pending:
+            if refusal := refusals[call.id]:
+                self._finish(call, refusal)
+        local = [c for c in step.pending if c.id not in self._log.turn.handed_over and self._function(c)]
+        for together, group in itertools.groupby(local, self._may_overlap):
+            calls = list(group)
+            for part in [calls] if together else [[call] for call in calls]:
+                await self._run_together(part)
+                if waiting := self._waiting():
+                    return waiting
+        return self._hand_over(step)
+
+    async def _judge(self, step: OpenStep, call: ToolCall) -> ToolResult | None:
+        """The result of a call that must not run. A call that must wait gets an approval request."""
+        turn, tool = self._log.turn, self._state.tools.get(call.name)
+        if call.id in turn.handed_over:
+            return None
+        if call.id in step.started and not (tool and (tool.read_only or tool.idempotent)):
+            return failure(call, "OutcomeUnknown", f"The run was interrupted in this call. {OUTCOME_UNKNOWN}")
+        if tool is None:
+            known = ", ".join(self._state.tools) or "none"
+            return failure(call, "UnknownTool", f"There is no tool {call.name!r}. The tools are: {known}.")
+        if refusal := _invalid(tool, call):
+            return refusal
+        verdict = await self._verdict(tool, call)
+        decision = turn.decisions.get(call.id)
+        if decision and not decision.approved:
+            return failure(call, "Denied", f"The user refused this call. {decision.reason}".strip())
+        if isinstance(verdict, Deny):
+            return failure(call, "Denied", verdict.reason or "This call is not allowed.")
+        if isinstance(verdict, Pause):
+            self._ask(call, ApprovalRequest(id=call.id, call=call, reason=verdict.reason))
+        return None
+
+    async def _verdict(self, tool: Tool, call: ToolCall) -> Deny | Pause | None:
+        verdicts = [await settle(gate(self._context, call)) for gate in self._gates]
+        for verdict in verdicts:
+            # Taking False or "deny" for an allowance would be the worst reading.
+            require(
+                isinstance(verdict, Approve | Pause | Deny | None),
+                f"gate() returned {verdict!r}. Return Deny(), Pause(), Approve() or None.",
+            )
+        if tool.approval and Approve() not in verdicts:
+            verdicts.append(Pause())
+        return next((v for kind in (Deny, Pause) for v in verdicts if isinstance(v, kind)), None)
+
+    def _ask(self, blocked: ToolCall, request: ApprovalRequest) -> None:
+        if request.id not in self._log.turn.approvals:
+            call = records.dump_part(request.call)
+            self._log.add(
+                "approval", {"id": request.id, "call": call, "reason": request.reason, "blocks": blocked.id}
+            )
+
+    def _waiting(self) -> Result | None:
+        turn = self._log.turn
+        waiting = [request for key, request in turn.approvals.items() if key not in turn.decisions]
+        if not waiting:
+            return None
+        text = "Waiting for approval: " + "; ".join(show_call(request.call) for request in waiting)
+        return self._context.result(Status.NEEDS_APPROVAL, text, approvals=waiting)
+
+    def _hand_over(self, step: OpenStep) -> Result | None:
+        if not (calls := step.pending):
+            return None
+        for call in calls:
+            if call.id not in step.started:
+                self._log.add("start", {"call_id": call.id, "by": "caller"})
+        text = "Waiting for results: " + "; ".join(map(show_call, calls))
+        return self._context.result(Status.NEEDS_RESULTS, text, calls=calls)
+
+    def _function(self, call: ToolCall) -> object:
+        return self._state.tools[call.name].function
+
+    def _may_overlap(self, call: ToolCall) -> bool:
+        return self._options.parallel or self._state.tools[call.name].read_only
+
+    async def _run_together(self, calls: list[ToolCall]) -> None:
+        queue = iter(calls)
+
+        async def work() -> None:
+            for call in queue:
+                await self._run_one(call)
+
+        if len(calls) == 1:
+            return await work()
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(len(calls), self._options.concurrency)):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _run_one(self, call: ToolCall) -> None:
+        self._log.add("start", {"call_id": call.id})
+        await self._log.flush()
+        self._state.emit(ToolStarted(call))
+        try:
+            self._finish(call, await self._call(call))
+        except ApprovalRequired as required:
+            inner = [replace(request, id=f"{call.id}/{request.id}") for request in required.approvals]
+            require(
+                any(request.id not in self._log.turn.approvals for request in inner),
+                f"Tool {call.name!r} asked again for approvals that were answered. Read context.decisions.",
+            )
+            for request in inner:
+                self._ask(call, request)
+        await self._log.flush()
+
+    def _finish(self, call: ToolCall, result: ToolResult) -> None:
+        result = replace(result, call_id=call.id, name=call.name)
+        self._log.add("result", records.dump_part(result))
+        self._state.emit(ToolFinished(call, result))
+
+    async def _invoke(self, call: ToolCall) -> ToolResult:
+        tool = self._state.tools[call.name]
+        seconds = tool.timeout or self._options.timeout
+        deadline = asyncio.timeout(seconds)
+        try:
+            async with deadline:
+                keywords = check_arguments(tool, call.arguments)
+                return success(call, await invoke(tool, keywords, ToolContext(self._state, call)))
+        except ApprovalRequired:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            if deadline.expired():
+                advice = "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
+                return failure(call, "TimeoutError", f"No result after {seconds:g} s.{advice}")
+            logging.getLogger("surefoot").debug("Tool %s failed", call.name, exc_info=error)
+            return raised(call, error, hide=self._options.hide_errors)
+
+
+async def _wrapped(
+    wrap: Callable[..., Any], context: Context, proceed: Callable[[ToolCall], Any], call: ToolCall
+) -> ToolResult:
+    result: ToolResult = await settle(wrap(context, call, proceed))
+    return result
+
+
+def _invalid(tool: Tool, call: ToolCall) -> ToolResult | None:
+    if call.problem:
+        return failure(call, "MalformedCall", _PROBLEMS[call.problem] + _json_error(call))
+    try:
+        check_arguments(tool, call.arguments)
+    except InvalidArguments as error:
+        names = ", ".join(tool.spec.parameters.get("properties", ())) or "no arguments"
+        return failure(call, "InvalidArguments", f"{error}. {call.name} takes: {names}.")
+    except Exception as error:  # A validator of the user's own that breaks.
+        return raised(call, error, hide=True)
+    return None
+
+
+def _json_error(call: ToolCall) -> str:
+    try:
+        json.loads(call.raw_arguments)
+    except (ValueError, RecursionError) as error:
+        return f" ({error}, in: {call.raw_arguments[:200]})" if call.problem == "malformed" else ""
+    return ""

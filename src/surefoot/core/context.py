@@ -1,0 +1,159 @@
+"""What extensions and tools may know of a run, and do to it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from surefoot.core.conversation import Conversation, V
+from surefoot.core.errors import ConfigurationError, require
+from surefoot.core.events import Intervention
+from surefoot.core.messages import Message, ToolCall
+from surefoot.core.model import Model, Request, Response, complete
+from surefoot.core.result import Decision, Result, Status
+from surefoot.core.store import Entry, Store
+
+if TYPE_CHECKING:
+    from surefoot.core.tools import Tool
+
+
+@dataclass(slots=True, kw_only=True)
+class RunState:
+    """What the loop shares with the contexts that it hands out."""
+
+    conversation: Conversation
+    name: str
+    max_steps: int
+    deps: Any
+    model: Model
+    emit: Callable[[Any], None]
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+
+
+def extension_entry(kind: str, data: Mapping[str, Any]) -> Entry:
+    require("." in kind, f"An extension's entry kinds need a namespace: write 'mine.{kind}', not {kind!r}.")
+    try:
+        # Every store then gives back the same values, and later changes to `data` do not reach the log.
+        return Entry(kind, json.loads(json.dumps(data, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"The data of a {kind!r} entry must be JSON: {error}.") from error
+
+
+class Context:
+    """One run, as its extensions see it."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._conversation = state.conversation
+
+    @property
+    def name(self) -> str:
+        """The agent's name."""
+        return self._state.name
+
+    @property
+    def session(self) -> str:
+        return self._conversation.session
+
+    @property
+    def store(self) -> Store:
+        return self._conversation.store
+
+    @property
+    def deps(self) -> Any:
+        """Whatever the caller passed as `deps=`."""
+        return self._state.deps
+
+    @property
+    def model(self) -> Model:
+        return self._state.model
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self._state.tools
+
+    @property
+    def max_steps(self) -> int:
+        return self._state.max_steps
+
+    @property
+    def steps(self) -> int:
+        """Replies since the caller's prompt."""
+        return self._conversation.turn.steps
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The whole history, oldest first."""
+        return tuple(self._conversation.messages)
+
+    @property
+    def turn(self) -> Sequence[Message]:
+        """The history from the caller's prompt on."""
+        return self._conversation.messages[self._conversation.turn.start :]
+
+    @property
+    def prompt(self) -> Message:
+        """The message that began this turn."""
+        return self._conversation.messages[self._conversation.turn.start]
+
+    def record(self, kind: str, data: Mapping[str, Any]) -> None:
+        """Append a namespaced JSON entry to the log. It is stored before the run moves on."""
+        self._conversation.append(extension_entry(kind, data))
+
+    def view(self, factory: Callable[[], V]) -> V:
+        """An object from `factory` whose `apply(entry)` has seen each entry of the log once, in order."""
+        return self._conversation.view(factory)
+
+    def send(self, message: str | Message) -> None:
+        """Queue a message for the next model call. A string is logged as the harness's own."""
+        self._conversation.add_message(Message.harness(message) if isinstance(message, str) else message)
+
+    def intervene(self, kind: str, detail: str = "") -> None:
+        """Report something that was done to keep the run on course."""
+        self._conversation.add("intervention", {"kind": kind, "detail": detail})
+        self._state.emit(Intervention(kind, detail))
+
+    async def complete(self, request: Request, *, model: Model | None = None) -> Response:
+        """Make a model call on the side, such as for a summary. Its usage counts towards the run's."""
+        response = await complete(model or self.model, request)
+        if response.usage:
+            self._conversation.add("usage", asdict(response.usage))
+        return response
+
+    def result(self, status: Status, text: str, **fields: Any) -> Result:
+        """A result that carries this run's session, usage and interventions."""
+        turn = self._conversation.turn
+        return Result(
+            status=status,
+            text=text,
+            session=self.session,
+            usage=turn.usage,
+            steps=turn.steps,
+            interventions=list(turn.interventions),
+            **fields,
+        )
+
+
+class ToolContext(Context):
+    """A tool gets this by annotating a parameter with it. The model never sees that parameter."""
+
+    def __init__(self, state: RunState, call: ToolCall) -> None:
+        super().__init__(state)
+        self.call = call
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this call, in any process, and for no other call."""
+        return f"{self.session}:{self.call.id}"
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """The answers to the requests that this call raised with `ApprovalRequired`."""
+        prefix = f"{self.call.id}/"
+        return [
+            replace(decision, id=key.removeprefix(prefix))
+            for key, decision in self._conversation.turn.decisions.items()
+            if key.startswith(prefix)
+        ]

@@ -1,0 +1,96 @@
+"""The JSON form of what the log holds. Stored conversations depend on it, so it may only grow."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from surefoot.core.errors import StoreError, SurefootError
+from surefoot.core.events import Intervention
+from surefoot.core.messages import (
+    Document,
+    Image,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from surefoot.core.model import Response, Usage
+
+_PARTS: dict[str, type[Part]] = {
+    "text": Text,
+    "reasoning": Reasoning,
+    "image": Image,
+    "document": Document,
+    "call": ToolCall,
+    "result": ToolResult,
+    "opaque": Opaque,
+}
+_LAYOUTS = {kind: (name, [item.name for item in fields(kind)]) for name, kind in _PARTS.items()}
+
+
+def dump_part(part: Part) -> dict[str, Any]:
+    name, keys = _LAYOUTS[type(part)]
+    data = {"type": name} | {key: value for key in keys if (value := getattr(part, key)) is not None}
+    if isinstance(part, Image | Document) and part.data is not None:
+        data["data"] = base64.b64encode(part.data).decode()
+    return data
+
+
+def load_part(data: Mapping[str, Any]) -> Any:
+    values = dict(data)
+    kind = _PARTS.get(values.pop("type"))
+    if kind is None:
+        raise StoreError(f"This conversation holds a {data['type']!r} part. Upgrade Surefoot to open it.")
+    if kind in (Image, Document) and "data" in values:
+        values["data"] = base64.b64decode(values["data"])
+    return kind(**values)
+
+
+def dump_message(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "origin": message.origin, "parts": [dump_part(p) for p in message.parts]}
+
+
+def load_message(data: Mapping[str, Any]) -> Message:
+    return Message(data["role"], tuple(map(load_part, data["parts"])), origin=data.get("origin"))
+
+
+def dump_response(response: Response) -> dict[str, Any]:
+    usage = response.usage
+    return {
+        "message": dump_message(response.message),
+        "finish_reason": response.finish_reason,
+        "usage": usage and {name: getattr(usage, name) for name in Usage.__slots__},
+        "model": response.model,
+        "interventions": [asdict(item) for item in response.interventions],
+    }
+
+
+def load_response(data: Mapping[str, Any]) -> Response:
+    return Response(
+        message=load_message(data["message"]),
+        finish_reason=data["finish_reason"],
+        usage=data["usage"] and Usage(**data["usage"]),
+        model=data["model"],
+        interventions=tuple(Intervention(**item) for item in data["interventions"]),
+    )
+
+
+def dump_error(error: SurefootError) -> dict[str, Any]:
+    plain = {key: value for key, value in vars(error).items() if isinstance(value, str | int | float | None)}
+    return {"type": type(error).__name__, "message": str(error), "fields": plain}
+
+
+def load_error(data: Mapping[str, Any]) -> SurefootError:
+    kinds = [SurefootError]
+    for kind in kinds:
+        kinds.extend(kind.__subclasses__())
+    kind = next((kind for kind in kinds if kind.__name__ == data["type"]), SurefootError)
+    error = kind.__new__(kind, data["message"])
+    vars(error).update(data["fields"])
+    return error

@@ -1,0 +1,177 @@
+"""Tools: plain functions with a schema and a few flags."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+from surefoot.core import signature
+from surefoot.core.context import ToolContext
+from surefoot.core.errors import require
+from surefoot.core.model import ToolSpec
+from surefoot.core.threads import in_thread
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolOptions:
+    """How an agent runs its tools.
+
+    Read-only calls of a batch run together, `concurrency` at a time; `parallel` extends that to all calls.
+    `hide_errors` shows the model an exception's type but not its message.
+    """
+
+    timeout: float = 120.0
+    concurrency: int = 8
+    parallel: bool = False
+    hide_errors: bool = False
+    max_result_length: int = 20_000
+
+    def __post_init__(self) -> None:
+        require(self.timeout > 0, "timeout must be a positive number of seconds.")
+        require(self.concurrency >= 1, "concurrency must be at least 1.")
+        require(self.max_result_length >= 500, "max_result_length must be at least 500 characters.")
+
+
+class Tool:
+    """A function that a model may call. `tool` makes one from a function's signature.
+
+    Given a `spec`, arguments are checked against its schema and passed as keywords. Without a
+    function, the run ends with `needs_results` and the caller runs the call.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None = None,
+        *,
+        spec: ToolSpec | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool = False,
+        read_only: bool = False,
+        idempotent: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        require(
+            callable(function) or (function is None and spec is not None),
+            f"A tool is a function or a ToolSpec, not {type(function).__name__}.",
+        )
+        require(timeout is None or timeout > 0, "timeout must be a positive number of seconds.")
+        self.function = function
+        self.approval = approval
+        self.read_only = read_only
+        self.idempotent = idempotent
+        self.timeout = timeout
+
+        arguments = signature.parameters(function) if function else []
+        self._contexts = [item.name for item in arguments if signature.is_annotated_as(item, ToolContext)]
+        if spec is not None:
+            self._validate = signature.foreign_validator(spec.name, spec.parameters)
+        else:
+            assert function is not None
+            own_name, (summary, details) = signature.function_name(function), signature.describe(function)
+            arguments = [item for item in arguments if item.name not in self._contexts]
+            schema, self._validate = signature.typed_schema(own_name, arguments, details)
+            spec = ToolSpec(own_name, summary, schema)
+        self.spec = ToolSpec(name or spec.name, description or spec.description, spec.parameters)
+        require(
+            re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name),
+            f"Providers refuse the tool name {self.name!r}. "
+            "Give it one of up to 64 letters, digits, _ and - with tool(function, name=...).",
+        )
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function directly, as if it had not been decorated."""
+        require(self.function, f"Tool {self.name!r} has no function to call.")
+        return self.function(*args, **kwargs)  # type: ignore[misc]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """Bind a decorated method to its object."""
+        function = self.function
+        if instance is None or not inspect.isfunction(function):
+            return self
+        if function.__code__.co_varnames[:1] != ("self",) and not hasattr(function, "__wrapped__"):
+            return self
+        bound = copy.copy(self)
+        bound.function = function.__get__(instance, owner)
+        return bound
+
+
+def check_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The keywords to call the tool's function with. Raises `InvalidArguments`."""
+    # A copy, so that a function that changes its arguments does not change the history.
+    return tool._validate(copy.deepcopy(arguments))
+
+
+async def invoke(tool: Tool, keywords: dict[str, Any], context: ToolContext) -> Any:
+    function = tool.function
+    assert function is not None
+    keywords = keywords | dict.fromkeys(tool._contexts, context)
+    if signature.is_async(function):
+        return await function(**keywords)
+    value = await in_thread(lambda: function(**keywords))
+    return await value if inspect.isawaitable(value) else value
+
+
+ToolLike: TypeAlias = Tool | ToolSpec | Callable[..., Any]
+
+
+@overload
+def tool(
+    function: Callable[..., Any] | ToolSpec,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool = False,
+    read_only: bool = False,
+    idempotent: bool = False,
+    timeout: float | None = None,
+) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool = False,
+    read_only: bool = False,
+    idempotent: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Make a tool from a typed function, sync or async, or from a `ToolSpec` that the caller runs itself.
+
+    `approval` pauses the run until the caller agrees. `read_only` calls run concurrently. After a
+    crash, only `read_only` and `idempotent` calls run again. `timeout` is in seconds.
+    """
+    if function is None:
+        return lambda decorated: tool(decorated, **options)
+    if isinstance(function, ToolSpec):
+        return Tool(spec=function, **options)
+    require(
+        not isinstance(function, Tool), f"{function!r} is a tool already: set its options where it is made."
+    )
+    return Tool(function, **options)
+
+
+def toolbox(tools: Iterable[ToolLike]) -> dict[str, Tool]:
+    """Index tools by name."""
+    box: dict[str, Tool] = {}
+    for item in tools:
+        made = item if isinstance(item, Tool) else tool(item)
+        require(
+            made.name not in box,
+            f"Two tools are named {made.name!r}. Rename one with tool(function, name=...).",
+        )
+        box[made.name] = made
+    return box

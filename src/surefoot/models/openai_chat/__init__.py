@@ -1,0 +1,3 @@
+from surefoot.models.openai_chat.model import OpenAIChat
+
+__all__ = ["OpenAIChat"]
