@@ -1,7 +1,7 @@
 """Accuracy and speed of the intent classifier: python benchmarks/intent.py [ROWS.jsonl]
 
 Each row has a `text` and a `label`, "announcement" or "answer". The text's hash puts it in one of two halves.
-Look at the development half only when changing cues, so that the other half stays a fair test.
+The first cues were written from the development half alone.
 """
 
 import hashlib

@@ -65,7 +65,7 @@ class IntentClassifier:
         )
         require(
             isinstance(cache_ttl, int | float) and cache_ttl > 0,
-            f"cache_ttl must be a positive number of seconds, not {cache_ttl!r}. For no cache, pass cache=False.",
+            f"cache_ttl must be above 0 seconds, not {cache_ttl!r}. For no cache, pass cache=False.",
         )
         self._cues = (cues,) if isinstance(cues, IntentCues) else tuple(cues)
         require(all(isinstance(c, IntentCues) for c in self._cues), "cues must be a list of IntentCues.")

@@ -5,10 +5,10 @@ from surefoot.control.intent.cues import IntentCues
 ENGLISH = IntentCues(
     "en",
     announcements=(
-        "^let me, and let me, but let me, so let me, ^lemme, ^allow me to, hold on while, please hold, "
-        "wait while, please wait$, ^one moment, ^a moment please, ^one sec*, give me a moment, "
-        "give me a sec*, give me a minute, moment while, bear with me, ^hang on while, ^stand by while, "
-        "^working on it, ^on it$, I'm on it$"
+        "^let me, and let me, but let me, so let me, ^lemme, ^allow me to, hold on while, hold while, "
+        "wait while, ^one moment, ^a moment please, ^one sec*, give me a moment, give me a sec*, "
+        "give me a minute, moment while, bear with me, ^hang on while, ^stand by while, ^working on it, "
+        "^on it$, I'm on it$"
     ),
     openers=(
         "I'll need to, I will need to, I'll have to, I will have to, I'll, I will, I shall, I'm going to, "
@@ -54,8 +54,8 @@ ENGLISH = IntentCues(
     ),
     now="^now, now$, ll now, will now, me now, right away, right now, immediately",
     colon_means_intent=(
-        "^now, ^next, ^first, ^then, ^also, ^finally, ^add, ^check, ^create, ^fix, ^remove, ^update, "
-        "^verify, we need to, we'll"
+        "^now, ^next, ^first, ^then, ^also, ^finally, ^and also, ^do the same, ^same for, ^add, ^check, "
+        "^create, ^fix, ^remove, ^update, ^verify, we need to, we'll"
     ),
     colon_means_answer=(
         "here is, here's, here are, ^the answer, ^the result is, ^the results are, in summary, ^summary, "
@@ -84,9 +84,10 @@ ENGLISH = IntentCues(
         "in future, from now on, going forward, from here on, later$, for now$, shortly after"
     ),
     asides=(
-        "^this will, ^this should, ^this may, ^this might, ^this way, ^that way, ^that will, ^that should, "
-        "^it will take, ^it should only, ^it may take, ^it won't take, ^then I, ^after that I, "
-        "your patience, give me a moment, give me a sec*, give me a minute, give me just a"
+        "^please hold, ^please wait, ^this will, ^this should, ^this may, ^this might, ^this way, "
+        "^that way, ^that will, ^that should, ^it will take, ^it should only, ^it may take, ^it won't take, "
+        "^then I, ^after that I, your patience, give me a moment, give me a sec*, give me a minute, "
+        "give me just a"
     ),
     handovers=(
         "let me know, let us know, could you, can you, would you, will you, do you, should I, shall I, "

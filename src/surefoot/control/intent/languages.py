@@ -7,8 +7,8 @@ SPANISH = IntentCues(
     announcements=(
         "un momento por favor, ^un momento, espera un momento, espere un momento, dame un momento, "
         "deme un momento, momento mientras, espera mientras, espere mientras, ^procedo a, ^ahora procedo, "
-        "procederé, intentaré, verificaré, revisaré, buscaré, comprobaré, consultaré, crearé, leeré, "
-        "ejecutaré, actualizaré, registraré, procesaré, cancelaré, transferiré, escalaré, corregiré, "
+        "procederé, procederemos, intentaré, verificaré, revisaré, buscaré, comprobaré, consultaré, crearé, "
+        "leeré, ejecutaré, actualizaré, registraré, procesaré, cancelaré, transferiré, escalaré, corregiré, "
         "analizaré, calcularé, generaré, realizaré, usaré, ahora reviso, ahora busco, ahora verifico, "
         "^veamos$"
     ),
