@@ -38,7 +38,7 @@ async def receive(
 ) -> None:
     require(
         prompt is None or is_repeatable or not (decisions or results),
-        "A new prompt drops the calls that wait. Pass decisions= or results= without one, or use agent.send().",
+        "A new prompt drops the calls that wait. Give decisions= or results= without one.",
     )
     _accept(log, decisions, results, hide_errors=hide_errors)
     if prompt is None:

@@ -1,0 +1,29 @@
+import os
+import re
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.support.server import ModelServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path_factory):
+    """No test may see a provider's key or URL, or touch the user's conversations."""
+    for name in list(os.environ):
+        if re.search(
+            r"API_KEY|BASE_URL|^(OPENAI|AZURE_OPENAI|ANTHROPIC|OLLAMA|OTEL|SEARXNG|TEMPORAL)_", name
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("SUREFOOT_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture
+def serve():
+    """Starts scripted model servers, and stops them after the test."""
+    with ExitStack() as stack:
+        yield lambda *script, **options: stack.enter_context(ModelServer(*script, **options))
