@@ -1,0 +1,87 @@
+"""Plain-text search that falls back to the query's words."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+
+from surefoot.control.words import keywords
+
+MAX_QUERY_LENGTH = 500
+MAX_HITS = 40
+_MAX_NEAR_HITS = 12
+_MAX_NAMES = 10
+_MAX_WORDS = 8
+_HIT_LENGTH = 240
+
+
+class Search:
+    """Takes in files one at a time, and keeps a bounded number of their lines."""
+
+    def __init__(self, query: str) -> None:
+        self._phrase = _fold(query.strip())
+        self._words = keywords(self._phrase)[:_MAX_WORDS]
+        self.hits: list[str] = []
+        self.names: list[str] = []
+        # The first lines that have each set of words, and how many lines have it.
+        self._near: dict[tuple[str, ...], list[str]] = {}
+        self._counts: Counter[tuple[str, ...]] = Counter()
+
+    @property
+    def is_full(self) -> bool:
+        """Whether there are more hits than will be shown."""
+        return len(self.hits) > MAX_HITS
+
+    def add_name(self, name: str) -> None:
+        if len(self.names) < _MAX_NAMES and self._phrase in _fold(name):
+            self.names.append(name)
+
+    def add_lines(self, name: str, pieces: Iterable[tuple[int, str]]) -> None:
+        overlap, last_hit, last_near = "", 0, 0
+        for number, piece in pieces:
+            text = overlap + piece
+            # A match may span two pieces of a long line.
+            overlap = "" if piece[-1] == "\n" else piece[-2 * MAX_QUERY_LENGTH :]
+            folded = _fold(text)
+            if self._phrase in folded and number != last_hit:
+                self.hits.append(f"{name}:{number}: {_around(self._phrase, text, folded)}")
+                last_hit = number
+                if self.is_full:
+                    return
+            elif not self.hits and (found := tuple([word for word in self._words if word in folded])):
+                self._counts[found] += 1
+                lines = self._near.setdefault(found, [])
+                if len(lines) < _MAX_NEAR_HITS and (number != last_near or not lines):
+                    lines.append(f"{name}:{number}: {_around(max(found, key=len), text, folded)}")
+                    last_near = number
+
+    def nearest(self) -> list[str]:
+        """The lines with the most of the query's words. Rare words count for more."""
+        lines_with = {
+            word: sum(n for found, n in self._counts.items() if word in found) for word in self._words
+        }
+        ranked = sorted(
+            self._near, key=lambda found: -sum(1 / math.log(2 + lines_with[word]) for word in found)
+        )
+        return list(islice((line for found in ranked for line in self._near[found]), _MAX_NEAR_HITS))
+
+
+def _fold(text: str) -> str:
+    """Evens out case, composed accents and no-break spaces."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+def _around(needle: str, text: str, folded: str) -> str:
+    """The line, or the part of a long one that holds the needle."""
+    if len(text) <= _HIT_LENGTH:
+        return text.strip()
+    position = start = folded.find(needle)
+    if len(folded) != len(text):  # Folding moved the characters, as it does with "ß".
+        start = bisect_left(range(len(text)), position, key=lambda end: len(_fold(text[:end])))
+    start = max(0, start - _HIT_LENGTH // 3)
+    end = start + _HIT_LENGTH
+    return "…" * (start > 0) + text[start:end].strip() + "…" * (end < len(text.rstrip()))
