@@ -32,7 +32,7 @@ class JSONFramer:
         values: list[Any] = []
         self._size += len(chunk)
         for line in lines:
-            self._line(line.rstrip(b"\r"), values)
+            self._line(line.strip(), values)
         if self._size > MAX_EVENT_BYTES:
             raise ServerError(f"The server sent more than {MAX_EVENT_BYTES >> 20} MB without ending a value.")
         return values

@@ -61,7 +61,11 @@ class ChatDecoder:
     def _choice(self, choice: dict[str, Any], events: list[ModelEvent]) -> None:
         if choice.get("error"):
             raise provider_error(choice)
-        is_whole = choice.get("delta") is None and choice.get("message") is not None
+        # Perplexity puts an empty delta beside a whole message, and the text so far beside real deltas.
+        is_whole = bool(choice.get("message")) and (
+            choice.get("delta") is None
+            or (bool(choice.get("finish_reason")) and not (self._text or self._reasoning or self._calls))
+        )
         delta = choice["message"] if is_whole else choice.get("delta") or {}
         for name in ("reasoning_content", "reasoning"):
             if (thought := delta.get(name)) and isinstance(thought, str):
