@@ -91,6 +91,11 @@ async def test_the_profile_is_right_and_objects_share_one_model(tiny):
         await complete(model, Request(messages=[Message.user("hi")], tools=[ToolSpec("look")]))
 
 
+async def test_calls_may_follow_each_other_at_once_or_overlap(tiny):
+    assert all([await answers(tiny[0]) for _ in range(25)])
+    assert all(await asyncio.gather(*(answers(tiny[index % 2]) for index in range(10))))
+
+
 async def test_a_model_that_never_stops_is_stopped(tiny):
     response = await complete(tiny[0], ask(max_tokens=None))
     assert (response.finish_reason, response.usage.output_tokens) == ("length", 2048)

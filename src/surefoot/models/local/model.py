@@ -75,6 +75,8 @@ class Local:
                 base_url=f"{endpoint.url}/v1",
                 api_key=endpoint.key,
                 streaming=self._streaming,
+                # The server hangs up after each stream without warning, which breaks a quick next call.
+                headers={"connection": "close"},
                 profile=replace(self._unloaded, name=endpoint.name),
             )
             await client.load()
