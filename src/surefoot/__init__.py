@@ -1,0 +1,26 @@
+"""Surefoot: an agent harness whose runs end well on any model."""
+
+from surefoot.agent import Agent
+from surefoot.core.context import ToolContext
+from surefoot.core.errors import SurefootError
+from surefoot.core.messages import Message, ToolCall
+from surefoot.core.model import Request, Response, Settings, ToolSpec
+from surefoot.core.result import Result, Status
+from surefoot.core.tools import Tool, ToolOptions, tool
+
+__all__ = [
+    "Agent",
+    "Message",
+    "Request",
+    "Response",
+    "Result",
+    "Settings",
+    "Status",
+    "SurefootError",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolOptions",
+    "ToolSpec",
+    "tool",
+]

@@ -19,6 +19,10 @@ class ConfigurationError(SurefootError, ValueError):
     """Surefoot was set up or called wrongly."""
 
 
+class MissingRequirement(ConfigurationError):
+    """The call is right, but this machine lacks something for it, such as a key or an extra."""
+
+
 class ModelError(SurefootError):
     """A model call failed.
 
@@ -106,7 +110,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ConfigurationError(
+        raise MissingRequirement(
             f"This needs Surefoot's '{extra}' extra ({error}). Install Surefoot again with it: "
             f'pip install ".[{extra}]" in its checkout, or pip install "surefoot[{extra}] @ git+URL".'
         ) from error

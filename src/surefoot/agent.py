@@ -1,0 +1,194 @@
+"""The Agent: a model, tools and extensions, put together with the defaults."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from typing import Any, Self, TypedDict, Unpack
+
+from surefoot.control.extension import Control
+from surefoot.control.paging import Paging
+from surefoot.core import intake, records
+from surefoot.core.context import RunState
+from surefoot.core.conversation import ConversationCache
+from surefoot.core.errors import require
+from surefoot.core.extension import flatten
+from surefoot.core.intake import Prompt
+from surefoot.core.lifetime import Lifetime
+from surefoot.core.loop import Loop, Setup
+from surefoot.core.messages import Message, new_id
+from surefoot.core.model import Model, Settings
+from surefoot.core.result import Decision, Result
+from surefoot.core.store import Entry, MemoryStore, Store
+from surefoot.core.streaming import Event, RunStream
+from surefoot.core.threads import run_blocking
+from surefoot.core.tools import ToolLike, ToolOptions, toolbox
+from surefoot.models import resolve_model
+
+
+class RunOptions(TypedDict, total=False):
+    """`decisions` answer `result.approvals`. `results` maps the id of each of `result.calls` to its value."""
+
+    deps: Any
+    settings: Settings | Mapping[str, Any] | None
+    decisions: Sequence[Decision]
+    results: Mapping[str, Any]
+
+
+class Agent:
+    """Runs a model with tools until it answers. One agent serves any number of runs, tasks and threads.
+
+    `model` is a `Model` or a "provider:name" string. `control=False` turns hardening off.
+    """
+
+    def __init__(
+        self,
+        model: Model | str = "local",
+        *,
+        tools: Sequence[ToolLike] = (),
+        instructions: str = "",
+        extensions: Sequence[object] = (),
+        store: Store | None = None,
+        max_steps: int = 50,
+        control: Control | bool = True,
+        settings: Settings | Mapping[str, Any] | None = None,
+        tool_options: ToolOptions | None = None,
+        name: str = "agent",
+    ) -> None:
+        require(type(max_steps) is int and max_steps >= 1, "max_steps must be a whole number, 1 or more.")
+        require(isinstance(control, Control | bool), "control takes True, False or a Control.")
+        for option, value in (("tools", tools), ("extensions", extensions)):
+            require(isinstance(value, list | tuple), f"{option} takes a list, as in {option}=[one, another].")
+        self.name = name
+        self.model = resolve_model(model) if isinstance(model, str) else model
+        require(
+            hasattr(self.model, "stream") and hasattr(self.model, "profile"),
+            'model takes a string such as "openai:NAME", or an object with stream() and profile.',
+        )
+        self.store: Store = MemoryStore() if store is None else store
+        self.max_steps = max_steps
+
+        options = tool_options or ToolOptions()
+        hardening = [Control()] if control is True else [control] if control else []
+        parts = flatten([Paging(options.max_result_length, shrink=bool(control)), *extensions, *hardening])
+        listed = [tool for part in parts if not callable(own := getattr(part, "tools", ())) for tool in own]
+        self._setup = Setup(
+            instructions=instructions or "",
+            settings=Settings().merge(settings),
+            tools=toolbox(tools),
+            tool_options=options,
+            extensions=parts,
+        )
+        toolbox([*self._setup.tools.values(), *listed])  # A clash of names fails here, not in a run.
+        self._lifetime = Lifetime(parts)
+        self._entered: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[None]]] = {}
+        self._conversations = ConversationCache(self.store)
+
+    async def run(
+        self, prompt: Prompt | None = None, *, session: str | None = None, **options: Unpack[RunOptions]
+    ) -> Result:
+        """Run until there is an answer, or a request to the caller. Without a prompt, resume `session`."""
+        return await self._run(prompt, _session(session, prompt), options, _ignore)
+
+    def run_sync(
+        self, prompt: Prompt | None = None, *, session: str | None = None, **options: Unpack[RunOptions]
+    ) -> Result:
+        """`run` for blocking code. It works in notebooks too, and Ctrl-C cancels the run."""
+        return run_blocking(lambda: self.run(prompt, session=session, **options))
+
+    def stream(
+        self, prompt: Prompt | None = None, *, session: str | None = None, **options: Unpack[RunOptions]
+    ) -> RunStream:
+        """`run`, with its events: `async with agent.stream(...) as run: async for event in run: ...`."""
+        name = _session(session, prompt)
+        return RunStream(name, lambda emit: self._run(prompt, name, options, emit))
+
+    async def step(
+        self, prompt: Prompt | None = None, *, session: str, **options: Unpack[RunOptions]
+    ) -> Result | None:
+        """Advance by one model call and its tools, from the log alone. `None` means there is more to do.
+
+        It is safe to repeat: a prompt that equals the latest one is not sent again.
+        """
+        return await self._advance(prompt, _session(session, None), options, _ignore, one_step=True)
+
+    async def send(self, message: Prompt, *, session: str) -> None:
+        """Queue a message. A run under way sees it before its next model call; else the next run does."""
+        entry = Entry("message", records.dump_message(intake.as_message(message)))
+        await self.store.post(_session(session, None), entry)
+
+    async def history(self, session: str) -> list[Message]:
+        """The messages of a conversation, oldest first."""
+        async with self._conversations.open(_session(session, None)) as log:
+            return list(log.messages)
+
+    async def __aenter__(self) -> Self:
+        """Keep the extensions open between runs, such as a connection to a tool server."""
+        held = self._lifetime.held()
+        await held.__aenter__()
+        self._entered.setdefault(asyncio.get_running_loop(), []).append(held)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        loop = asyncio.get_running_loop()
+        held = self._entered[loop].pop()
+        if not self._entered[loop]:
+            del self._entered[loop]
+        await held.__aexit__(None, None, None)
+
+    async def _run(
+        self, prompt: Prompt | None, session: str, options: RunOptions, emit: Callable[[Event], None]
+    ) -> Result:
+        result = await self._advance(prompt, session, options, emit, one_step=False)
+        assert result is not None, "wrap_run() must return the result."
+        return result
+
+    async def _advance(
+        self,
+        prompt: Prompt | None,
+        session: str,
+        options: RunOptions,
+        emit: Callable[[Event], None],
+        *,
+        one_step: bool,
+    ) -> Result | None:
+        for option in options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(
+                f"Unknown option {option!r}. A run takes session, deps, settings, decisions, results."
+            )
+        setup = replace(self._setup, settings=self._setup.settings.merge(options.get("settings")))
+        async with self._conversations.open(session) as log, self._lifetime.held():
+            await intake.receive(
+                log,
+                None if prompt is None else intake.as_message(prompt),
+                options.get("decisions") or (),
+                options.get("results") or {},
+                is_repeatable=one_step,
+                hide_errors=setup.tool_options.hide_errors,
+            )
+            state = RunState(
+                conversation=log,
+                name=self.name,
+                max_steps=self.max_steps,
+                deps=options.get("deps"),
+                model=self.model,
+                emit=emit,
+            )
+            return await Loop(setup, state).run(one_step=one_step)
+
+
+def _session(session: str | None, prompt: Prompt | None) -> str:
+    if session is None:
+        require(prompt is not None, "Give a prompt, or the session= to resume.")
+        return new_id("session")
+    require(
+        isinstance(session, str) and 0 < len(session) <= 256 and session.isprintable(),
+        "session must be a string of 1 to 256 printable characters.",
+    )
+    return session
+
+
+def _ignore(event: Event) -> None:
+    pass

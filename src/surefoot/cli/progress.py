@@ -1,0 +1,49 @@
+"""Shows a run's calls and interventions on stderr as they happen."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from surefoot.cli import terminal
+from surefoot.core.batch import show_call
+from surefoot.core.events import Intervention, StepStarted, ToolFinished, ToolStarted
+from surefoot.core.result import Result
+from surefoot.core.streaming import Event, RunStream
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+_WIDTH = 160
+
+
+def describe(event: Event) -> tuple[str, str] | None:
+    """The line for an event, and its style."""
+    match event:
+        case ToolStarted(call):
+            return f"→ {show_call(call, _WIDTH)}", "cyan"
+        case ToolFinished(call, result) if result.error:
+            return f"✗ {call.name}: {terminal.one_line(result.content, _WIDTH)}", "red"
+        case ToolFinished(call, result):
+            return f"← {call.name}: {terminal.one_line(result.content, 80)}", "dim"
+        case Intervention(kind, detail):
+            return f"! {kind}: {terminal.one_line(detail, _WIDTH)}".rstrip(": "), "yellow"
+    return None
+
+
+async def watch(stream: RunStream) -> Result:
+    spinner: Status | None = None
+    try:
+        async with stream:
+            async for event in stream:
+                # Not before the first step, as a model's download draws its own progress bars.
+                if isinstance(event, StepStarted) and sys.stderr.isatty():
+                    spinner = spinner or terminal.console().status("")
+                    spinner.update(f"step {event.number}")
+                    spinner.start()
+                if line := describe(event):
+                    terminal.note(*line)
+    finally:
+        if spinner:
+            spinner.stop()
+    return stream.result
