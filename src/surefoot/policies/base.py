@@ -1,0 +1,97 @@
+"""What a policy is, how policies stack, and the checks that they share."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Callable
+from typing import TypeAlias, TypeGuard
+
+from surefoot.core.errors import ModelConnectionError, SurefootError, ToolCallingUnsupported, require
+from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
+from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, load
+
+Policy: TypeAlias = Callable[[Model], Model]
+
+
+def wrap(model: Model, *policies: Policy) -> Model:
+    """Put policies around a model, the first outermost. Any function from Model to Model is a policy."""
+    require_model(model, "wrap()")
+    for policy in reversed(policies):
+        require(
+            callable(policy) and not (isinstance(policy, type) and not hasattr(policy, "stream")),
+            f"{policy!r} is not a policy. Pass an instance such as Retry() or TokenBudgetPolicy(budget), "
+            "or a function from Model to Model.",
+        )
+        outer = policy(model)
+        require(hasattr(outer, "stream"), f"The policy {policy!r} must return a model, not {outer!r}.")
+        model = outer if hasattr(outer, "profile") else _WithProfile(model, outer)
+    return model
+
+
+class _WithProfile(ModelWrapper):
+    """Lends the inner model's profile to a wrapper that has only `stream`."""
+
+    def __init__(self, model: Model, outer: Model) -> None:
+        super().__init__(model)
+        self._outer = outer
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        return self._outer.stream(request)
+
+
+def require_model(model: object, taker: str) -> None:
+    require(
+        hasattr(model, "stream") and hasattr(model, "profile") and not isinstance(model, type),
+        f'{taker} takes model objects, such as OpenAIChat("NAME"), not a {type(model).__name__}.',
+    )
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def require_count(name: str, value: object, *, least: int = 1) -> None:
+    require(
+        type(value) is int and value >= least,
+        f"{name} must be a whole number, {least} or more, not {value!r}.",
+    )
+
+
+def require_seconds(name: str, value: object, *, zero: bool = False) -> None:
+    require(
+        is_number(value) and value >= 0 and (zero or value > 0),
+        f"{name} must be a number of seconds, {'0 or more' if zero else 'more than 0'}, not {value!r}.",
+    )
+
+
+async def check_tools(model: Model, request: Request) -> None:
+    """Refuse tools that the model cannot take, before the call costs anything."""
+    if request.tools:
+        await load(model)
+        if not model.profile.native_tools:
+            raise ToolCallingUnsupported(
+                f"{model.profile.name} has no native tool calling. An Agent prompts for calls instead."
+            )
+
+
+def is_data(event: ModelEvent) -> bool:
+    """Whether an event is part of the reply. An empty delta is a keep-alive."""
+    if isinstance(event, (TextDelta, ReasoningDelta)):
+        return bool(event.text)
+    return not isinstance(event, Intervention)
+
+
+def no_response(model: Model) -> ModelConnectionError:
+    return ModelConnectionError(f"The stream of {model.profile.name} ended without a Response.")
+
+
+def cancel_requests() -> int:
+    """A rise in this count shows a cancellation, even one that a model turned into an error of its own."""
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
+
+
+def describe(error: Exception) -> str:
+    """Surefoot's own errors are free of keys. The text of any other may not be, and this gets stored."""
+    return str(error) if isinstance(error, SurefootError) else type(error).__name__
