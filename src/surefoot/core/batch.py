@@ -20,7 +20,7 @@ from surefoot.core.extension import Approve, Deny, Pause, hooks, settle
 from surefoot.core.messages import ToolCall, ToolResult
 from surefoot.core.result import ApprovalRequest, ApprovalRequired, Result, Status
 from surefoot.core.signature import InvalidArguments
-from surefoot.core.tools import Tool, ToolOptions, check_arguments, invoke
+from surefoot.core.tools import Tool, ToolOptions, check_arguments, invoke, preview_of
 
 OUTCOME_UNKNOWN = "It may have taken effect (outcome unknown). Check before you try it again."
 _PROBLEMS = {
@@ -97,8 +97,18 @@ class BatchRunner:
             return failure(call, "Denied", f"The user refused this call. {decision.reason}".strip())
         if isinstance(verdict, Deny):
             return failure(call, "Denied", verdict.reason or "This call is not allowed.")
-        if isinstance(verdict, Pause):
-            self._ask(call, ApprovalRequest(id=call.id, call=call, reason=verdict.reason))
+        if isinstance(verdict, Pause) and call.id not in turn.approvals:
+            return await self._pause(tool, call, verdict.reason)
+        return None
+
+    async def _pause(self, tool: Tool, call: ToolCall, reason: str) -> ToolResult | None:
+        """Ask for approval, unless the preview shows that the call would fail anyway."""
+        try:
+            async with asyncio.timeout(tool.timeout or self._options.timeout):
+                preview = await preview_of(tool, call.arguments)
+        except Exception as error:
+            return raised(call, error, hide=self._options.hide_errors)
+        self._ask(call, ApprovalRequest(id=call.id, call=call, reason=reason, preview=preview))
         return None
 
     async def _verdict(self, tool: Tool, call: ToolCall) -> Deny | Pause | None:
@@ -116,9 +126,8 @@ class BatchRunner:
     def _ask(self, blocked: ToolCall, request: ApprovalRequest) -> None:
         if request.id not in self._log.turn.approvals:
             call = records.dump_part(request.call)
-            self._log.add(
-                "approval", {"id": request.id, "call": call, "reason": request.reason, "blocks": blocked.id}
-            )
+            shown = {"call": call, "reason": request.reason, "preview": request.preview}
+            self._log.add("approval", {"id": request.id, **shown, "blocks": blocked.id})
 
     def _waiting(self) -> Result | None:
         turn = self._log.turn

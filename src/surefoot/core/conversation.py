@@ -168,7 +168,12 @@ class Conversation:
 
     def _on_approval(self, data: Mapping[str, Any]) -> None:
         assert self.turn.step
-        request = ApprovalRequest(id=data["id"], call=records.load_part(data["call"]), reason=data["reason"])
+        request = ApprovalRequest(
+            id=data["id"],
+            call=records.load_part(data["call"]),
+            reason=data["reason"],
+            preview=data.get("preview", ""),
+        )
         self.turn.approvals[request.id] = request
         self.turn.step.started.discard(
             data["blocks"]

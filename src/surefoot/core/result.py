@@ -39,11 +39,12 @@ class Decision:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApprovalRequest:
-    """A call that waits for the caller's yes or no."""
+    """A call that waits for the caller's yes or no. `preview` is its diff or command, if the tool has one."""
 
     id: str
     call: ToolCall
     reason: str = ""
+    preview: str = ""
 
     def approve(self, *, always: Always | None = None) -> Decision:
         """Allow the call. With the harness, `always` makes a standing rule for the tool or arguments."""

@@ -54,13 +54,16 @@ class Tool:
         read_only: bool = False,
         idempotent: bool = False,
         timeout: float | None = None,
+        preview: Callable[..., str] | None = None,
     ) -> None:
         require(
             callable(function) or (function is None and spec is not None),
             f"A tool is a function or a ToolSpec, not {type(function).__name__}.",
         )
         require(timeout is None or timeout > 0, "timeout must be a positive number of seconds.")
+        require(preview is None or callable(preview), "preview takes a function of the tool's arguments.")
         self.function = function
+        self.preview = preview
         self.approval = approval
         self.read_only = read_only
         self.idempotent = idempotent
@@ -104,6 +107,8 @@ class Tool:
             return self
         bound = copy.copy(self)
         bound.function = function.__get__(instance, owner)
+        if inspect.isfunction(self.preview) and self.preview.__code__.co_varnames[:1] == ("self",):
+            bound.preview = self.preview.__get__(instance, owner)
         return bound
 
 
@@ -123,6 +128,14 @@ async def invoke(tool: Tool, keywords: dict[str, Any], context: ToolContext) -> 
     return await value if inspect.isawaitable(value) else value
 
 
+async def preview_of(tool: Tool, arguments: dict[str, Any]) -> str:
+    """What the call would do, for whoever has to approve it."""
+    if (preview := tool.preview) is None:
+        return ""
+    text = await in_thread(lambda: preview(**check_arguments(tool, arguments)))
+    return str(await text if inspect.isawaitable(text) else text)
+
+
 ToolLike: TypeAlias = Tool | ToolSpec | Callable[..., Any]
 
 
@@ -137,6 +150,7 @@ def tool(
     read_only: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
+    preview: Callable[..., str] | None = None,
 ) -> Tool: ...
 @overload
 def tool(
@@ -147,12 +161,15 @@ def tool(
     read_only: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
+    preview: Callable[..., str] | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool from a typed function, sync or async, or from a `ToolSpec` that the caller runs itself.
 
     `approval` pauses the run until the caller agrees. `read_only` calls run concurrently. After a
     crash, only `read_only` and `idempotent` calls run again. `timeout` is in seconds.
+    `preview` gets the arguments and says what the call would do, for the approval request. If it
+    raises, the call fails with that error and nobody is asked.
     """
     if function is None:
         return lambda decorated: tool(decorated, **options)
