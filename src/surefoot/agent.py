@@ -14,7 +14,7 @@ from surefoot.core import intake, records
 from surefoot.core.context import RunState
 from surefoot.core.conversation import ConversationCache
 from surefoot.core.errors import require
-from surefoot.core.extension import flatten
+from surefoot.core.extension import arrange, flatten
 from surefoot.core.intake import Prompt
 from surefoot.core.lifetime import Lifetime
 from surefoot.core.loop import Loop, Setup
@@ -26,6 +26,7 @@ from surefoot.core.streaming import Event, RunStream
 from surefoot.core.threads import run_blocking
 from surefoot.core.tools import ToolLike, ToolOptions, toolbox
 from surefoot.models import resolve_model
+from surefoot.stores import open_store
 
 
 class RunOptions(TypedDict, total=False):
@@ -50,7 +51,7 @@ class Agent:
         tools: Sequence[ToolLike] = (),
         instructions: str = "",
         extensions: Sequence[object] = (),
-        store: Store | None = None,
+        store: Store | str | None = None,
         max_steps: int = 50,
         control: Control | bool = True,
         settings: Settings | Mapping[str, Any] | None = None,
@@ -67,10 +68,12 @@ class Agent:
             hasattr(self.model, "stream") and hasattr(self.model, "profile"),
             'model takes a string such as "openai:NAME", or an object with stream() and profile.',
         )
+        store = open_store(store) if isinstance(store, str) else store
         self.store: Store = MemoryStore() if store is None else store
         self.max_steps = max_steps
 
         options = tool_options or ToolOptions()
+        extensions = arrange(extensions)
         hardening = [Control()] if control is True else [control] if control else []
         parts = flatten([Paging(options.max_result_length, shrink=bool(control)), *extensions, *hardening])
         listed = [tool for part in parts if not callable(own := getattr(part, "tools", ())) for tool in own]

@@ -77,7 +77,8 @@ class Extension(Protocol):
     """Any object with some of these methods, sync or async. Subclassing is optional.
 
     It may also have `tools` (a list, or a method from the context to a list), `extensions` (parts that
-    follow it in the list), and `__aenter__` with `__aexit__`. The first extension is the outermost.
+    follow it in the list), and `__aenter__` with `__aexit__`. The first extension is the outermost,
+    but one with `innermost = True` goes after the others in its list, wherever it stands.
     One instance serves many runs at once, so run state belongs in the log: see `Context.record`.
     """
 
@@ -112,6 +113,10 @@ class Extension(Protocol):
 HOOKS = tuple(name for name in vars(Extension) if not name.startswith("_"))
 
 
+def arrange(extensions: Sequence[Any]) -> list[Any]:
+    return sorted(extensions, key=lambda extension: getattr(extension, "innermost", False) is True)
+
+
 def flatten(extensions: Sequence[Any]) -> list[Any]:
     found = []
     for extension in extensions:
@@ -120,7 +125,7 @@ def flatten(extensions: Sequence[Any]) -> list[Any]:
             and any(hasattr(extension, name) for name in (*HOOKS, "tools", "extensions", "__aenter__")),
             f"{extension!r} is not an extension: pass an instance with tools or any of {', '.join(HOOKS)}.",
         )
-        found += [extension, *flatten(getattr(extension, "extensions", ()))]
+        found += [extension, *flatten(arrange(getattr(extension, "extensions", ())))]
     return found
 
 
