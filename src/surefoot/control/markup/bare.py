@@ -33,11 +33,15 @@ _AFTER_A_CALL = (Role.END, Role.CALL_END, Role.RESULT, Role.OTHER_TURN, Role.TUR
 _ARGUMENTS_FIELD = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*:""")
 # The end of a lead-in that presents an example, or of data that goes on in the next line.
 _NOT_A_LEAD_IN = re.compile(
-    r"(?:\b(?:for example|for instance|an example|e\.g\.|looks? like"
-    r"|would (?:be|look|send|write))(?!\w)[^.\n]*"
-    r"|\b(?:example|format|syntax|shape):|[\[{(=]|[\]}\"],|\":)\s*\Z",
+    r"(?:\b(?:for example|for instance|an example|e\.g\.|looks? like this"
+    r"|(?:call|request|JSON) (?:looks|would))(?!\w)[^.\n]*"
+    r"|\b(?:example(?: [0-9])?|format|syntax|shape):|[\[{(=]|[\]}\"],|\":)\s*\Z",
     re.I,
 )
+
+
+class _NoCall(Exception):
+    """What was read is data or code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +95,8 @@ def _read_units(cur: Cursor, context: Context, family: str, place: Place) -> Sec
         start = cur.pos
         try:
             drafts += _read_unit(cur, context, family)
+        except _NoCall:
+            return None
         except Broken as error:
             return _broken(cur, context, error, start, Section(name, list(drafts)), place)
         if family == "llama_json" and cur.text[start : cur.pos].lstrip("[{ \r\n").startswith('"tool"'):
@@ -123,10 +129,10 @@ def _read_unit(cur: Cursor, context: Context, family: str) -> list[Draft]:
         try:
             drafts += drafts_from(value, strict=True)
         except Broken:
-            raise Broken("unknown_tool", "This is data.") from None
+            raise _NoCall from None
     cur.take("}")
     if fenced and not close_fence(cur):
-        raise Broken("unknown_tool", "This is code.")
+        raise _NoCall
     return drafts
 
 
@@ -138,7 +144,7 @@ def _broken(
     if name is None and _ARGUMENTS_FIELD.search(cur.text, start, cur.pos):
         name = name_in(cur.text, start, cur.pos)
     # Further down a reply, bad syntax is more likely an example with placeholders.
-    if error.kind == "unknown_tool" or (error.kind == "syntax" and not place.is_first):
+    if error.kind == "syntax" and not place.is_first:
         return None
     if name is None or not _is_offered(name, context):
         return None
@@ -159,20 +165,25 @@ def read_action(cur: Cursor, context: Context) -> Section | None:
         cur.pos = start
         return None
     try:
-        return Section("react", [Draft(name, read_arguments(cur))])
+        return Section("react", [_action_input(cur, name)])
     except Broken as error:
-        end = cur.text.find("\n", cur.pos)
-        if end < 0:
-            cur.cut_off()
-        else:
-            cur.pos = end
+        cur.cut_off()  # nothing shows where it ends
         return Section("react", [Problem(error.kind, name, f"Action Input must be JSON. {error.detail}")])
+
+
+def _action_input(cur: Cursor, name: str) -> Draft:
+    ahead = cur.fork()
+    if ahead.take_spaced('"', "'") and ahead.char() != "{":
+        return Draft(name, positional=[read_value(cur)])
+    return Draft(name, read_arguments(cur))
 
 
 def _action_json(cur: Cursor, context: Context) -> Section | None:
     start = cur.pos
     try:
         drafts = _read_unit(cur, context, "react")
+    except _NoCall:
+        return None
     except Broken as error:
         return _broken(cur, context, error, start, Section("react"), Place("", 0))
     if not any(_is_offered(draft.name, context) for draft in drafts):

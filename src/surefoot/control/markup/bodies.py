@@ -194,6 +194,8 @@ def _python_call(cur: Cursor, context: Context) -> Draft:
         key = cur.run(_IDENTIFIER)
         if key and cur.take_spaced("="):
             draft.arguments[key] = read_value(cur, python=True)
+        elif cur.ended:
+            raise cur.cut_off()
         else:
             cur.pos = start
             draft.positional.append(read_value(cur, python=True))

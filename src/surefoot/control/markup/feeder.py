@@ -9,7 +9,7 @@ from surefoot.control.markup.cursor import Cursor, More
 from surefoot.control.markup.output import Output
 
 _ALWAYS_RETRY = 256
-_CLOSING = re.compile(r"[>}\]`]")
+_AFTER_A_CLOSER = re.compile(r"(?:(?:calls?|CALL|[|｜]|function|execute)>|```|\}[}\]])\s*[^\s<}\],]")
 _UNSAFE_TO_GUESS = re.compile(r"[<◁~]|\[(?:[A-Z/]|\Z)")
 
 
@@ -32,6 +32,7 @@ class Feeder:
         self._chunks: list[str] = []
         self._tried = 0
         self._credit = 0
+        self._recent = ""
 
     def push(self, chunk: str, *, final: bool = False) -> None:
         self._chunks.append(chunk)
@@ -47,11 +48,14 @@ class Feeder:
         self._last = chunk[-1]
 
     def _is_worth_trying(self, chunk: str) -> bool:
-        # A long call is read again when it has doubled, or may have closed and the stream has paid for it.
+        # A long call is read again when it has doubled, or seems to have closed. Credit bounds the
+        # second kind of reading to twice the length of the stream.
         self._credit += 2 * len(chunk)
+        recent, self._recent = self._recent + chunk, (self._recent + chunk)[-24:]
         if self._tried < _ALWAYS_RETRY or self.waiting >= 2 * self._tried:
             return True
-        if self._credit >= self.waiting and _CLOSING.search(chunk):
+        if self._credit >= self.waiting and _AFTER_A_CLOSER.search(recent):
+            self._recent = ""
             self._credit -= self.waiting
             return True
         return False

@@ -73,8 +73,7 @@ _REASONING_ROLES = (Role.REASONING, Role.REASONING_END)
 START = r"<(?=[A-Za-z|｜/]|\Z)|\[(?=[A-Z/]|[eg](?:[~M]|\Z)|\Z)|◁|\](?=~|\Z)"
 FUNCTOOLS = r"f(?<![A-Za-z0-9_]f)(?:unctools(?=\[)|(?:u|un|unc|unct|uncto|unctoo|unctool|unctools)?\Z)"
 FIND = re.compile(START)
-# The unfinished marker at the end of some text.
-FRAGMENT = re.compile(rf"(?:{_TAG_BODY}|\[/?[A-Za-z_~]{{0,20}}|\]~?!?b?|◁/?[a-z]{{0,5}})\Z")
+_FRAGMENT = re.compile(rf"{_TAG_BODY}|\[/?[A-Za-z_~]{{0,20}}|\]~?!?b?|◁/?[a-z]{{0,5}}")
 
 
 def read_marker(cur: Cursor) -> Marker | None:
@@ -103,6 +102,12 @@ def peek_role(cur: Cursor) -> Role | None:
     """The role of the marker that begins here, if one does."""
     marker = read_marker(cur.fork())
     return marker.role if marker else None
+
+
+def fragment(text: str) -> str:
+    """The end of the text, if that could be the first part of a marker."""
+    end = text[max(*map(text.rfind, "<[]◁"), 0) :]
+    return end if _FRAGMENT.fullmatch(end) else ""
 
 
 def is_cut_marker(rest: str) -> bool:

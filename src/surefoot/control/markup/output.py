@@ -5,12 +5,13 @@ from __future__ import annotations
 from io import StringIO
 from typing import TypeAlias
 
-from surefoot.control.markup.markers import FRAGMENT
+from surefoot.control.markup.markers import fragment
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 
 Delta: TypeAlias = TextDelta | ReasoningDelta | Retraction
 
 _MOST_HELD = 256
+_MOST_FRAGMENTS = 4
 
 
 class Output:
@@ -71,8 +72,10 @@ class Output:
         if self._sound >= self.size:
             return self.size
         tail = rest = self.tail(_MOST_HELD)
-        while match := FRAGMENT.search(rest):
-            rest = rest[: match.start()]
+        for _ in range(_MOST_FRAGMENTS):
+            if not (end := fragment(rest)):
+                break
+            rest = rest[: -len(end)]
         unindented = rest.rstrip(" \t")
         if not unindented or unindented.endswith("\n"):
             rest = unindented

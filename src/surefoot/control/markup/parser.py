@@ -21,6 +21,7 @@ from surefoot.control.markup.sections import Problem, Section
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 
+_ALL_FORMATS = frozenset(FORMATS)
 _IN_REASONING = "The call was written inside reasoning, so it did not run. Write it after the reasoning."
 
 
@@ -77,9 +78,6 @@ def parse_tool_calls(
     if calls:
         calls = _without_echoes(calls, [results] if isinstance(results, str) else results, scanner.context)
     return ParsedCalls(text=scanner.out.since(0), calls=calls, problems=problems, reasoning=reasoning)
-
-
-_ALL_FORMATS = frozenset(FORMATS)
 
 
 def _formats(formats: Iterable[str] | None) -> frozenset[str]:
@@ -139,12 +137,9 @@ def _without_echoes(calls: list[ToolCall], results: Iterable[str], context: Cont
     echoes: set[str] = set()
     suspects: set[str] = set()
     for result in results:
-        named = {
-            name
-            for name in names
-            if name in result or (name == context.execute_tool and "execute>" in result)
-        }
-        if not named:
+        hidden = "\\u00" in result or "execute>" in result  # a call may not spell out its name
+        named = {name for name in names if name in result}
+        if not (named or hidden):
             continue
         try:
             written = (_check(draft, context) for draft in calls_in(result, context))

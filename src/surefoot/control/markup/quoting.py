@@ -21,6 +21,9 @@ _LINE_REST = re.compile(r"[ \t\r]*")
 _WORD = re.compile(r"(?: [A-Za-z]{0,12})?")
 _SENTENCE_ENDS = tuple(".!?。！？")
 _ARTICLE = re.compile(r"(?:\b(?:a|an|the|A|An|The|opening|closing) |[\"'“‘(])\Z")
+_KEPT_OPENER = re.compile(
+    r"[ \"'“‘(]<[\w:]*(?:think|thought|reasoning|reflection|_)\w*>(?:\.\.\.|…| \.\.\. )?\Z"
+)
 _ABOUT_A_TAG = re.compile(r" (?:(?:tag|token|marker|block|element)s?|and|or|is|are)")
 
 
@@ -105,7 +108,13 @@ def is_named(before: str, after: Cursor) -> bool:
     ahead = after.fork()
     if _ABOUT_A_TAG.fullmatch(ahead.run(_WORD)) and ahead.char() in (" ", ".", ",", ":", "\n", ""):
         return not ends_sentence(before)
-    return bool(_ARTICLE.search(before)) and is_in_sentence(before, after)
+    empty = after.peek("...</", "…</", " ... </", "</")
+    return bool(empty or _ARTICLE.search(before)) and is_in_sentence(before, after)
+
+
+def ends_empty_pair(before: str) -> bool:
+    """Whether a closing tag completes a mention such as "<think>...</think>"."""
+    return bool(_KEPT_OPENER.search(before))
 
 
 def is_in_sentence(before: str, after: Cursor) -> bool:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from surefoot.control.markup.cursor import Cursor
 from surefoot.control.markup.families import THINK, THOUGHT
-from surefoot.control.markup.markers import MARKERS, START, Marker, Role, read_marker
+from surefoot.control.markup.markers import START, Marker, Role, read_marker
 from surefoot.control.markup.quoting import ends_sentence, indentation, is_in_sentence, is_named, starts_line
 
 _STOPS = re.compile(rf"{START}|\n")
 _COMMON_CLOSERS = {closer for _, closer in THINK + THOUGHT}
-_HARMONY_ENDS = ("<|end|>", "<|start|>", "<|channel|>", "<|return|>", "<|call|>")
+ANALYSIS_END = "<|end|>"
+_HARMONY_ENDS = (ANALYSIS_END, "<|start|>", "<|channel|>", "<|return|>", "<|call|>")
 
 
 @dataclass(slots=True)
@@ -23,7 +24,7 @@ class Block:
     inner: set[str] = field(default_factory=set)  # closers of other blocks opened inside it
 
     def ends_at(self, marker: Marker) -> bool:
-        if self.closer == "<|end|>":
+        if self.closer == ANALYSIS_END:
             return marker.tag in _HARMONY_ENDS
         if marker.role is Role.REASONING and marker.closer != (self.closer or "</think>"):
             self.inner.add(marker.closer)
@@ -49,6 +50,8 @@ def opens_block(marker: Marker, before: str, after: Cursor) -> bool:
     spaced = is_in_sentence(before, after)
     if not spaced and (ends_sentence(before) or marker.tag[:2] in ("<|", "◁t")):
         return True
+    if marker.tag.startswith("<think") and after.peek("\n", "\r\n"):
+        return True
     return _is_closed(after.fork(), marker, same_paragraph=spaced)
 
 
@@ -71,6 +74,3 @@ def _is_closed(cur: Cursor, opener: Marker, *, same_paragraph: bool) -> bool:
             return True
     cur.starve()
     return False
-
-
-ANALYSIS = Marker(Role.REASONING, "<|channel|>", MARKERS["<|end|>"].tag)

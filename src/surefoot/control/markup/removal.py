@@ -12,9 +12,9 @@ from surefoot.control.markup.cursor import BLANKS, Cursor, More
 from surefoot.control.markup.families import AMBIGUOUS, FORMATS, RESULT_LEADS, THOUGHT
 from surefoot.control.markup.feeder import Feeder
 from surefoot.control.markup.headers import read_harmony, read_turn
-from surefoot.control.markup.markers import FIND, FRAGMENT, LONGEST, Marker, Role, read_marker
-from surefoot.control.markup.quoting import is_in_sentence, is_named, starts_line
-from surefoot.control.markup.reasoning import ANALYSIS, Block, is_backticked, opens_block
+from surefoot.control.markup.markers import FIND, LONGEST, Marker, Role, fragment, read_marker
+from surefoot.control.markup.quoting import ends_empty_pair, is_in_sentence, is_named, starts_line
+from surefoot.control.markup.reasoning import ANALYSIS_END, Block, is_backticked, opens_block
 from surefoot.control.markup.sections import (
     Section,
     families_of,
@@ -96,12 +96,18 @@ class Remover(Feeder):
                 self._strikes -= 1
                 return False
             case Role.END | Role.TOKEN:
+                if is_in_sentence(before, cur) and cur.peek(" token", " tag", " marker"):
+                    return False
                 self.remove()
                 return True
         return self._boundary(cur, marker, before, indent)
 
     def _boundary(self, cur: Cursor, marker: Marker, before: str, indent: str) -> bool:
-        if is_named(before, cur) or (is_in_sentence(before, cur) and not self.follows_call):
+        if (
+            ends_empty_pair(before)
+            or is_named(before, cur)
+            or (is_in_sentence(before, cur) and not self.follows_call)
+        ):
             return False
         if marker.role is Role.RESULT and not self.sections:
             self.remove(indent)
@@ -152,7 +158,7 @@ class Remover(Feeder):
         elif header.recipient:
             self.take_section(cur, read_harmony_call(cur, header.recipient, self.context), start)
         elif header.channel == "analysis" and self.rules.think:
-            self.begin_reasoning(Block(ANALYSIS.closer))
+            self.begin_reasoning(Block(ANALYSIS_END))
         else:
             self.remove()
         return True
@@ -167,9 +173,7 @@ class Remover(Feeder):
                 cur.take("thought")
             self.begin_reasoning(Block(marker.closer))
             return True
-        if is_in_sentence(before, cur) or (
-            not starts_line(before) and before[-1] == " " and is_named(before, cur)
-        ):
+        if ends_empty_pair(before) or is_in_sentence(before, cur):
             return False
         self._orphan(cur)
         return True
@@ -239,8 +243,8 @@ class Remover(Feeder):
         if self.follows_call and cur.peek(*RESULT_LEADS):
             self.drop_rest()
             return
-        if fragment := FRAGMENT.search(tail):
-            head, rest = fragment[0], cur.text[cur.pos : cur.pos + 4 * LONGEST]
+        if head := fragment(tail):
+            rest = cur.text[cur.pos : cur.pos + 4 * LONGEST]
             joined = Cursor(head + rest, final=cur.final or len(rest) == 4 * LONGEST)
             marker = read_marker(joined)
             if marker and marker.role is not Role.STRIKE and joined.pos > len(head):

@@ -10,7 +10,6 @@ from functools import cache
 from surefoot.control.markup.bodies import NAME_KEYS, Body, Context, Draft, read_arguments
 from surefoot.control.markup.cursor import CUT_OFF, Broken, Cursor, ProblemKind
 from surefoot.control.markup.families import FAMILIES, Family
-from surefoot.control.markup.markers import is_cut_marker
 from surefoot.control.markup.tagged import any_of
 
 HARMONY = Family(name="harmony", closes=("<|call|>", "<|end|>"))
@@ -112,17 +111,15 @@ def _read_rest(
 
 
 def _take_closers(cur: Cursor, closes: Collection[str]) -> None:
-    while (closer := cur.take_spaced(*closes)) and closer != "```":  # another fence would be an opener
-        pass
+    ahead = cur.fork()
+    if ahead.take_spaced("]", ">", ")") and ahead.fork().take_spaced(*closes):
+        cur.pos = ahead.pos  # a surplus bracket
+    while closer := cur.take_spaced(*closes):
+        if closer == "```":  # another fence would be an opener
+            return
     ahead = cur.fork()
     ahead.run()
-    rest = cur.text[ahead.pos : ahead.pos + _GLIMPSE]
-    if (
-        cur.final
-        and not closer
-        and rest
-        and (is_cut_marker(rest) or any(tag.startswith(rest) for tag in closes))
-    ):
+    if ahead.char() and not ahead.peek(*closes) and ahead.ended:  # the text ends inside a closer
         cur.pos = len(cur.text)
 
 

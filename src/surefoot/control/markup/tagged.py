@@ -66,8 +66,10 @@ class Tagged:
 
     def _name(self, cur: Cursor) -> str:
         if not self.call:
-            cur.take(*_LINE_ENDS)
-            return cur.run(NAME)
+            spaced = cur.run().startswith(" ")
+            name = cur.run(NAME)
+            # "<tool_call> and </tool_call>" calls no tool named "and".
+            return "" if spaced and not cur.fork().take_spaced(self.parameter) else name
         if not cur.take_spaced(self.call):
             return ""
         name = _label(cur)

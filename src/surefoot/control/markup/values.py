@@ -53,7 +53,9 @@ def read_value(cur: Cursor, *, python: bool = False, depth: int = 0) -> Any:
         return _string(cur, python=True, raw=True)
     number = read_number(word)
     if number is None:
-        cur.pos = start
+        if cur.ended and (read_number(word + "0") is not None or any(c.startswith(word) for c in _CONSTANTS)):
+            raise cur.cut_off()
+        cur.pos, cur.ended = start, cur.ended and not word
         raise cur.broken("a value")
     return number
 
