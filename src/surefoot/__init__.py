@@ -7,9 +7,11 @@ from surefoot.core.messages import Message, ToolCall
 from surefoot.core.model import Request, Response, Settings, ToolSpec
 from surefoot.core.result import Result, Status
 from surefoot.core.tools import Tool, ToolOptions, tool
+from surefoot.harness import Harness
 
 __all__ = [
     "Agent",
+    "Harness",
     "Message",
     "Request",
     "Response",

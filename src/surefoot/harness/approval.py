@@ -1,0 +1,111 @@
+"""Standing and automatic answers to approval requests. Asking and waiting are the loop's job."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from surefoot.core import Approve, Context, Deny, Entry
+from surefoot.core.errors import require
+from surefoot.core.messages import ToolCall
+from surefoot.harness.modes import SWITCH
+from surefoot.harness.views import HasStore, replay, store_of
+
+Predicate: TypeAlias = Callable[[ToolCall], object | Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StandingRule:
+    """Approves calls of `tool`: those with exactly these `arguments`, or all if that is `None`."""
+
+    id: str
+    tool: str
+    arguments: Mapping[str, Any] | None = None
+
+    def __str__(self) -> str:
+        shown = "any arguments" if self.arguments is None else json.dumps(self.arguments, ensure_ascii=False)
+        return f"{self.tool} with {shown}"
+
+
+class _Rules:
+    def __init__(self) -> None:
+        self.rules: dict[tuple[str, str | None], StandingRule] = {}
+
+    def apply(self, entry: Entry) -> None:
+        data = entry.data
+        if entry.kind == "decision" and data["approved"] and data["always"]:
+            # An id with a slash is a sub-agent's request, about a tool of its own.
+            if "/" not in data["id"] and data["name"] != SWITCH:
+                arguments = copy.deepcopy(data["arguments"]) if data["always"] == "arguments" else None
+                rule = StandingRule(id=data["id"], tool=data["name"], arguments=arguments)
+                self.rules[rule.tool, None if arguments is None else _canonical(arguments)] = rule
+        elif entry.kind == "approval.revoke":
+            self.rules = {key: rule for key, rule in self.rules.items() if rule.id != data["id"]}
+
+    def cover(self, call: ToolCall) -> bool:
+        return (call.name, None) in self.rules or (call.name, _canonical(call.arguments)) in self.rules
+
+
+def _canonical(arguments: Mapping[str, Any]) -> str:
+    """Equal for equal JSON values: key order does not count, 1.0 is 1, and true is not."""
+
+    def number(text: str) -> float | int:
+        return int(value) if (value := float(text)).is_integer() else value
+
+    return json.dumps(json.loads(json.dumps(arguments), parse_float=number), sort_keys=True)
+
+
+class Approval:
+    """Keeps the standing rules that `approve(always=...)` makes, and applies automatic ones.
+
+    A rule is a predicate on the call, sync or async. `deny` rules see every call and beat any approval;
+    one that returns text gives the model that reason. `approve` rules see calls that need approval.
+    """
+
+    def __init__(self, *, approve: Sequence[Predicate] = (), deny: Sequence[Predicate] = ()) -> None:
+        for option, rules in (("approve", approve), ("deny", deny)):
+            require(
+                isinstance(rules, list | tuple) and all(map(callable, rules)),
+                f'{option} takes a list of functions, as in {option}=[lambda call: call.name == "refund"].',
+            )
+        self._approve, self._deny = tuple(approve), tuple(deny)
+
+    async def rules(self, agent: HasStore, session: str) -> list[StandingRule]:
+        """The standing rules of a conversation, oldest first."""
+        return list((await replay(agent, session, _Rules)).rules.values())
+
+    async def revoke(self, agent: HasStore, session: str, rule: StandingRule | str) -> None:
+        """Drop a rule, given as such or by its id. A run under way asks again from its next batch."""
+        key = rule.id if isinstance(rule, StandingRule) else rule
+        require(
+            any(standing.id == key for standing in await self.rules(agent, session)),
+            f"Conversation {session!r} has no standing rule {key!r}. List them with rules().",
+        )
+        await store_of(agent, session).post(session, Entry("approval.revoke", {"id": key}))
+
+    async def gate(self, context: Context, call: ToolCall) -> Approve | Deny | None:
+        for rule in self._deny:
+            if verdict := await _ask(rule, call):
+                return Deny(verdict if isinstance(verdict, str) else "A rule forbids this call.")
+        if not context.tools[call.name].approval:
+            return None
+        if context.view(_Rules).cover(call):
+            return Approve()
+        for rule in self._approve:
+            verdict = await _ask(rule, call)
+            # "no" and Deny() are true as well, and must not approve.
+            require(
+                isinstance(verdict, bool | None), f"An approve rule gave {verdict!r}. Return True or False."
+            )
+            if verdict:
+                return Approve()
+        return None
+
+
+async def _ask(rule: Predicate, call: ToolCall) -> object:
+    verdict = rule(call)
+    return await verdict if inspect.isawaitable(verdict) else verdict
