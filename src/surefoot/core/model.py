@@ -63,13 +63,17 @@ class Settings:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """One model call. `output_schema` constrains the reply's text, where the profile allows that."""
+    """One model call. `output_schema` constrains the reply's text, where the profile allows that.
+
+    `hosted_search` lets the model use its provider's web search, where the profile has one.
+    """
 
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     instructions: str = ""
     settings: Settings = field(default_factory=Settings)
     output_schema: Mapping[str, Any] | None = None
+    hosted_search: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
