@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Self, TypedDict, Unpack
 
 from surefoot.control.extension import Control
+from surefoot.control.output import TypedOutput
 from surefoot.control.paging import Paging
 from surefoot.core import intake, records
 from surefoot.core.context import RunState
@@ -26,7 +27,8 @@ from surefoot.core.streaming import Event, RunStream
 from surefoot.core.threads import run_blocking
 from surefoot.core.tools import ToolLike, ToolOptions, toolbox
 from surefoot.models import resolve_model
-from surefoot.stores import open_store
+from surefoot.policies import Policy
+from surefoot.policies.defaults import SharedBudget, with_defaults
 
 
 class RunOptions(TypedDict, total=False):
@@ -41,7 +43,8 @@ class RunOptions(TypedDict, total=False):
 class Agent:
     """Runs a model with tools until it answers. One agent serves any number of runs, tasks and threads.
 
-    `model` is a `Model` or a "provider:name" string. `control=False` turns hardening off.
+    `model` is a `Model` or a "provider:name" string. `policies` add to the default retry and timeout.
+    `control=False` turns hardening off. With an `output` type, an answer comes validated as `result.output`.
     """
 
     def __init__(
@@ -53,7 +56,9 @@ class Agent:
         extensions: Sequence[object] = (),
         store: Store | str | None = None,
         max_steps: int = 50,
+        policies: Sequence[Policy] = (),
         control: Control | bool = True,
+        output: Any = None,
         settings: Settings | Mapping[str, Any] | None = None,
         tool_options: ToolOptions | None = None,
         name: str = "agent",
@@ -63,19 +68,25 @@ class Agent:
         for option, value in (("tools", tools), ("extensions", extensions)):
             require(isinstance(value, list | tuple), f"{option} takes a list, as in {option}=[one, another].")
         self.name = name
-        self.model = resolve_model(model) if isinstance(model, str) else model
+        model = resolve_model(model) if isinstance(model, str) else model
         require(
-            hasattr(self.model, "stream") and hasattr(self.model, "profile"),
+            hasattr(model, "stream") and hasattr(model, "profile"),
             'model takes a string such as "openai:NAME", or an object with stream() and profile.',
         )
-        store = open_store(store) if isinstance(store, str) else store
+        self.model = with_defaults(model, policies)
+        if isinstance(store, str):
+            from surefoot.stores import open_store
+
+            store = open_store(store)
         self.store: Store = MemoryStore() if store is None else store
         self.max_steps = max_steps
 
         options = tool_options or ToolOptions()
         extensions = arrange(extensions)
         hardening = [Control()] if control is True else [control] if control else []
-        parts = flatten([Paging(options.max_result_length, shrink=bool(control)), *extensions, *hardening])
+        typed = [] if output in (None, str) else [TypedOutput(output)]
+        paging = Paging(options.max_result_length, shrink=bool(control))
+        parts = flatten([SharedBudget(self.model), paging, *extensions, *typed, *hardening])
         listed = [tool for part in parts if not callable(own := getattr(part, "tools", ())) for tool in own]
         self._setup = Setup(
             instructions=instructions or "",
