@@ -31,7 +31,7 @@ def piped_text(*, is_needed: bool) -> str:
         hint.cancel()
     require(
         len(data) <= MAX_BYTES,
-        f"The piped input is over {MAX_BYTES >> 20} MB. Save it in this folder, and name the file in the task.",
+        f"The piped input is over {MAX_BYTES >> 20} MB. Save it here, and name the file in the task.",
     )
     try:
         text = data.decode(detect_encoding(data), "replace")

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+
+from rich.status import Status
+from rich.text import Text
 
 from surefoot.cli import terminal
 from surefoot.core.batch import show_call
 from surefoot.core.events import Intervention, StepStarted, ToolFinished, ToolStarted
 from surefoot.core.result import Result
 from surefoot.core.streaming import Event, RunStream
-
-if TYPE_CHECKING:
-    from rich.status import Status
 
 _WIDTH = 160
 
@@ -33,6 +32,7 @@ def describe(event: Event) -> tuple[str, str] | None:
 
 async def watch(stream: RunStream) -> Result:
     spinner: Status | None = None
+    retries: list[tuple[str, str]] = []
     try:
         async with stream:
             async for event in stream:
@@ -41,8 +41,16 @@ async def watch(stream: RunStream) -> Result:
                     spinner = spinner or terminal.console().status("")
                     spinner.update(f"step {event.number}")
                     spinner.start()
-                if line := describe(event):
-                    terminal.note(*line)
+                line = describe(event)
+                if line and isinstance(event, Intervention) and event.kind == "retry":
+                    # If they all fail, the error says the same in one line.
+                    retries.append(line)
+                    if spinner:
+                        spinner.update(Text(line[0]))
+                    continue
+                for text, style in [*retries, *([line] if line else [])]:
+                    terminal.note(text, style)
+                retries.clear()
     finally:
         if spinner:
             spinner.stop()

@@ -28,6 +28,7 @@ def with_prompted_tools(request: Request, profile: Profile) -> Request:
     instructions, schema = request.instructions, request.output_schema
     choice = request.settings.tool_choice
     if request.tools:
+        schema = schema if choice == "none" else None  # It would keep the model from writing a call.
         # Also when tools are off, so that the server can reuse the prompt that it has read.
         listing = "\n".join(map(_describe, request.tools))
         instructions = f"{instructions}\n\n{_HOW_TO_CALL.format(tools=listing)}".strip()

@@ -99,6 +99,10 @@ class RunIncomplete(SurefootError):
     """A run ended without a full answer."""
 
 
+class OutputError(RunIncomplete):
+    """The model's answer never fitted the output type."""
+
+
 def require(condition: object, message: str) -> None:
     """Fail on bad configuration."""
     if not condition:

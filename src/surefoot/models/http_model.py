@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
-from surefoot.core.errors import ModelError, ServerError, ToolCallingUnsupported, require
+from surefoot.core.errors import MissingRequirement, ModelError, ServerError, ToolCallingUnsupported, require
 from surefoot.core.extension import settle
 from surefoot.core.model import ModelEvent, Profile, Request
 from surefoot.models.failures import http_error
@@ -25,7 +25,8 @@ PROBE_TIMEOUT = 3.0
 
 def key_from_environment(variable: str, *, required: bool) -> str:
     key = os.environ.get(variable, "").strip()
-    require(key or not required, f"No API key: set {variable}, or pass api_key=.")
+    if required and not key:
+        raise MissingRequirement(f"No API key: set {variable}, or pass api_key=.")
     return key
 
 
