@@ -1,4 +1,4 @@
-"""Read-only tools for the files in one folder."""
+"""Tools for the files in one folder."""
 
 from surefoot.harness.workspace.tools import Workspace
 

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from surefoot.core.errors import require
+
 _MAX_PATH_LENGTH = 4096
 
 
-def confine(root: Path, path: str | Path) -> Path:
+def real_folder(path: str | os.PathLike[str], role: str) -> Path:
+    """The real path of a folder that the caller named."""
+    real = Path(os.path.realpath(os.path.expanduser(path)))
+    require(os.path.isdir(real), f"{role} {os.fspath(path)!r} is not a folder. Name one that exists.")
+    return real
+
+
+def confine(root: Path, path: str | Path, place: str = "the workspace") -> Path:
     """Where `path` really leads. It need not exist, but must lie in `root`, which is a real path."""
     if "\0" in str(path) or len(str(path)) > _MAX_PATH_LENGTH:
         raise ValueError("That is not a valid path. Give one such as docs/notes.txt.")
@@ -22,10 +32,14 @@ def confine(root: Path, path: str | Path) -> Path:
     if real.is_relative_to(root) and Path(os.path.realpath(real)) != real:
         raise OSError(errno.ELOOP, "The path goes through a loop of links")
     if not real.is_relative_to(root):
-        raise PermissionError(
-            "That path leads outside the workspace. Use a relative path that stays inside it."
-        )
+        raise PermissionError(f"That path leads outside {place}. Use a relative path that stays inside it.")
     return real
+
+
+def check_new_name(path: str) -> None:
+    """Refuse to create a file under a name that its author cannot have meant."""
+    if not path.isprintable() or "\\" in path.replace(os.sep, "/") or path.endswith("/") or path[:2] == "~/":
+        raise ValueError("That is not a valid name for a file. Give one such as docs/notes.txt.")
 
 
 def as_stored(root: Path, path: Path) -> Path:
@@ -43,8 +57,12 @@ def as_stored(root: Path, path: Path) -> Path:
 
 def shown(root: Path, path: Path) -> str:
     """A path for a model to read: relative, on one line, and valid Unicode."""
-    name = path.relative_to(root).as_posix()
-    return "".join(c if c >= " " and not "\ud800" <= c <= "\udfff" else ascii(c)[1:-1] for c in name)
+    return printable(path.relative_to(root).as_posix())
+
+
+def printable(text: str) -> str:
+    """The text with its control characters and lone surrogates written as escapes."""
+    return re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def open_regular(path: Path) -> BinaryIO:

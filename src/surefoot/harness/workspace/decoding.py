@@ -41,7 +41,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         with io.TextIOWrapper(file, encoding, errors) as text:
             number = 1
             while piece := text.readline(_PIECE_LENGTH):
-                yield number, piece if piece.isascii() else _mend(piece)
+                yield number, piece if piece.isascii() else mend(piece)
                 number += piece[-1] == "\n"
 
 
@@ -54,6 +54,14 @@ def detect_encoding(sample: bytes) -> str:
     if "\0" in text or controls > 1 + len(text) // 20 or sample.startswith(b"%PDF-"):
         raise BinaryFileError("The file is binary, not text.")
     return encoding
+
+
+def exact_encoding(data: bytes) -> str:
+    """The encoding of a whole file, named so that it keeps the byte order and the mark."""
+    encoding = detect_encoding(data[:_SAMPLE_SIZE])
+    if encoding in ("utf-16", "utf-32"):
+        return encoding + ("-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be")
+    return _utf8_or_windows(data) if encoding == "utf-8" else encoding.removesuffix("-sig")
 
 
 def _decode(sample: bytes, encoding: str) -> str:
@@ -80,7 +88,7 @@ def _unmarked_utf16(sample: bytes) -> str:
     return best
 
 
-def _mend(piece: str) -> str:
+def mend(piece: str) -> str:
     """Read bytes that are not UTF-8 as Windows-1252: the first accent may come long after the sample."""
     try:
         piece.encode()

@@ -72,7 +72,9 @@ class IgnoreRules:
         rules = self
         for name in path.relative_to(self.folder).parts:
             entry = rules.folder / name
-            if rules.ignores(name, is_folder=os.path.isdir(entry) and not os.path.islink(entry)):
+            is_folder = os.path.isdir(entry) and not os.path.islink(entry)
+            will_be_folder = entry != path and not os.path.lexists(entry)
+            if rules.ignores(name, is_folder=is_folder or will_be_folder):
                 return None
             rules = rules.inside(name)
         return rules

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
-from pathlib import Path
 from time import monotonic
 
 from surefoot.core.errors import require
 from surefoot.core.tools import Tool, tool
-from surefoot.harness.workspace.confine import confine, errors_named, shown
+from surefoot.harness.workspace.commands import CommandRunner
+from surefoot.harness.workspace.confine import confine, errors_named, real_folder, shown
 from surefoot.harness.workspace.decoding import BinaryFileError, read_lines
 from surefoot.harness.workspace.search import MAX_HITS, MAX_QUERY_LENGTH, Search
 from surefoot.harness.workspace.tree import Tree
+from surefoot.harness.workspace.writer import Writer
 
 _MAX_LISTED = 200
 _MAX_COUNTED = 5000
@@ -23,24 +24,40 @@ _SEARCH_SECONDS = 30
 class Workspace:
     """Tools that list, read and search the files under `root`. Pass `tools` to an agent.
 
-    `page_length` is the most characters that one call returns, not counting its notices.
+    `page_length` is the most characters that one call returns, not counting its notices. `write` adds
+    tools that change files, and `shell` one that runs commands; each of their calls needs approval.
+    `pass_env` names the variables that commands inherit although they look secret.
     """
 
-    def __init__(self, root: str | os.PathLike[str] = ".", *, page_length: int = 8000) -> None:
-        self.root = Path(os.path.realpath(os.path.expanduser(root)))
-        require(
-            os.path.isdir(self.root),
-            f"The workspace {os.fspath(root)!r} is not a folder. Name one that exists.",
-        )
+    def __init__(
+        self,
+        root: str | os.PathLike[str] = ".",
+        *,
+        write: bool = False,
+        shell: bool = False,
+        page_length: int = 8000,
+        command_timeout: float = 120.0,
+        pass_env: Sequence[str] = (),
+    ) -> None:
+        self.root = real_folder(root, "The workspace")
         require(
             type(page_length) is int and page_length >= 500,
             "page_length must be a whole number, 500 or more.",
         )
+        require(type(write) is bool and type(shell) is bool, "write and shell take True or False.")
         self._page_length = page_length
+        self._runner = CommandRunner(timeout=command_timeout, pass_env=pass_env, max_length=page_length)
         self.tools: list[Tool] = [
             tool(function, read_only=True)
             for function in (self.list_files, self.read_file, self.search_files)
         ]
+        if write:
+            self.tools += Writer(self.root).tools
+        if shell:
+            limit = self._runner.tool_timeout
+            self.tools.append(
+                tool(self._run, name="run_command", approval=True, timeout=limit, preview=_checked)
+            )
 
     def list_files(self, path: str = ".") -> str:
         """List the files in a folder and its subfolders."""
@@ -108,6 +125,10 @@ class Workspace:
             report.append(f"[Stopped after {_SEARCH_SECONDS} seconds. Search a smaller folder.]")
         return "\n".join(report)
 
+    async def _run(self, command: str) -> str:
+        """Run a shell command in the workspace. Background jobs end with it."""
+        return await self._runner.shell(_checked(command), self.root)
+
     def _report(self, search: Search) -> list[str]:
         lines = self._fit(search.hits[:MAX_HITS])
         if len(lines) < len(search.hits):
@@ -147,6 +168,12 @@ class Workspace:
                 break
             kept.append(line)
         return kept
+
+
+def _checked(command: str) -> str:
+    if not command.strip() or "\0" in command:
+        raise ValueError("command must be a shell command, such as ls -l.")
+    return command
 
 
 def _cut_notice(number: int, length: int) -> str:

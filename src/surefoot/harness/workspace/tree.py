@@ -17,8 +17,9 @@ _MAX_CANDIDATES = 5000
 class Tree:
     """Serves one tool call, so that a change to .gitignore holds from the next call on."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, place: str = "the workspace") -> None:
         self.root = root
+        self._place = place
         self.ignored = 0
         self.unreadable = 0
         self._rules = IgnoreRules.at_root(root)
@@ -26,7 +27,7 @@ class Tree:
     def find(self, path: str) -> Path:
         """The real path of a visible file or folder, or an error that helps to find it."""
         with errors_named("That path"):
-            real = self._visible(path)
+            real = self.visible(path)
         with errors_named(shown(self.root, real)[:200]):
             try:
                 os.stat(real)
@@ -65,13 +66,14 @@ class Tree:
 
     def _leads_somewhere(self, link: Path) -> bool:
         try:
-            real = self._visible(link)
+            real = self.visible(link)
             return real.is_file() or real.is_dir()
         except OSError:
             return False
 
-    def _visible(self, path: str | Path) -> Path:
-        real = confine(self.root, path)
+    def visible(self, path: str | Path) -> Path:
+        """The real path of something that is not off limits. It need not exist."""
+        real = confine(self.root, path, self._place)
         # A link is hidden if either its own name or its target is.
         for each in dict.fromkeys((Path(os.path.normpath(self.root / path)), real)):
             if each.is_relative_to(self.root) and not self._rules.descend(as_stored(self.root, each)):
