@@ -4,20 +4,27 @@ from surefoot.harness.approval import Approval, StandingRule
 from surefoot.harness.harness import Harness
 from surefoot.harness.history import History
 from surefoot.harness.instructions import DEFAULT_INSTRUCTIONS, Instructions
+from surefoot.harness.memory import FileMemory
 from surefoot.harness.modes import Mode, Modes
+from surefoot.harness.search import WebSearch
+from surefoot.harness.skills import Skill, Skills
 from surefoot.harness.todo import Todo, TodoItem
 from surefoot.harness.workspace import Workspace
 
 __all__ = [
     "DEFAULT_INSTRUCTIONS",
     "Approval",
+    "FileMemory",
     "Harness",
     "History",
     "Instructions",
     "Mode",
     "Modes",
+    "Skill",
+    "Skills",
     "StandingRule",
     "Todo",
     "TodoItem",
+    "WebSearch",
     "Workspace",
 ]

@@ -1,0 +1,116 @@
+"""Reads SKILL.md, and holds the format's rules."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from surefoot.harness.workspace.decoding import read_text
+
+MAX_FILE_SIZE = 1_000_000
+_MAX_FRONT_MATTER = 16_000
+_MAX_DEPTH = 8
+_FIELDS = frozenset({"name", "description", "license", "allowed-tools", "metadata", "compatibility"})
+_FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
+# A value that does not open a block, with its indented further lines.
+_PROSE = re.compile(r"^(description|compatibility):[ \t]+(?![|>\s])(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
+
+def read_small(path: Path) -> str:
+    if path.stat().st_size > MAX_FILE_SIZE:
+        raise ValueError(f"The file is larger than {MAX_FILE_SIZE // 10**6} MB. Split it up.")
+    return read_text(path)
+
+
+def split(text: str) -> tuple[str, str]:
+    """The front matter and the body."""
+    text = text.lstrip("\ufeff \t\n")
+    opening = _FENCE.match(text)
+    if not opening:
+        raise ValueError("It has no front matter. Start it with ---, name:, description: and --- lines.")
+    closing = _FENCE.search(text, opening.end())
+    if not closing:
+        raise ValueError("The front matter is not closed. End it with a --- line.")
+    return text[opening.end() : closing.start()], text[closing.end() :].strip()
+
+
+def properties(front_matter: str, extra_fields: Collection[str]) -> tuple[str, str]:
+    """The name and the description, once every rule is met."""
+    fields = _parse(front_matter)
+    if not isinstance(fields, dict):
+        raise ValueError("The front matter must be lines of the form name: value.")
+    if unknown := sorted(fields.keys() - _FIELDS - set(extra_fields)):
+        raise ValueError(
+            f"The format has no field {', '.join(unknown)[:200]}. Move it under metadata:, "
+            "or name it in Skills(extra_fields=...)."
+        )
+    compatibility = fields.get("compatibility", "")
+    if not isinstance(compatibility, str) or len(compatibility) > 500:
+        raise ValueError("compatibility must be text of at most 500 characters.")
+    return checked(fields.get("name"), fields.get("description"))
+
+
+def checked(name: object, description: object) -> tuple[str, str]:
+    name = normal(name) if isinstance(name, str) else ""
+    if len(name) > 64 or name != name.lower() or not all(word.isalnum() for word in name.split("-")):
+        raise ValueError(
+            f"The name must be 1 to 64 lowercase letters, digits and single inner hyphens, not {name[:80]!r}."
+        )
+    if not isinstance(description, str) or not description.strip() or len(description) > 1024:
+        raise ValueError("The description must be text of 1 to 1024 characters.")
+    return name, description.strip()
+
+
+def normal(name: str) -> str:
+    return unicodedata.normalize("NFKC", name.strip())
+
+
+def _parse(front_matter: str) -> Any:
+    import yaml
+
+    if len(front_matter) > _MAX_FRONT_MATTER:
+        raise ValueError(f"The front matter is over {_MAX_FRONT_MATTER:,} characters. Move text to the body.")
+    try:
+        return _load(front_matter)
+    except yaml.YAMLError:
+        pass
+    try:
+        # People write "description: Use when: ...", which is prose and not YAML.
+        return _load(_PROSE.sub(_quoted, front_matter))
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "a control character")
+        where = f" in line {mark.line + 1}" if mark else ""
+        raise ValueError(f"The front matter is not valid YAML{where}: {problem}.") from None
+
+
+def _quoted(match: re.Match[str]) -> str:
+    value = " ".join(match[2].split())
+    if value[0] in "\"'" and value[-1] == value[0]:
+        value = value[1:-1]
+    # The line ends stay, so that a later error names the right line.
+    return f"{match[1]}: {json.dumps(value, ensure_ascii=False)}" + "\n" * match[2].count("\n")
+
+
+def _load(text: str) -> Any:
+    """Every scalar stays a string, so that `name: 2024` and `description: no` mean what they say."""
+    import yaml
+
+    depth = 0
+    for event in yaml.parse(text, yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"The front matter is nested more than {_MAX_DEPTH} levels deep. Flatten it.")
+        if getattr(event, "anchor", None) or getattr(event, "tag", None):
+            raise ValueError(
+                "YAML anchors, aliases and tags are not allowed. Write the value out, in quotes."
+            )
+    node = yaml.compose(text, yaml.BaseLoader)
+    if isinstance(node, yaml.MappingNode):
+        keys = [str(key.value) for key, _ in node.value]
+        if len(set(keys)) < len(keys):
+            raise ValueError("A field is given twice. Keep one.")
+    return yaml.load(text, yaml.BaseLoader)
