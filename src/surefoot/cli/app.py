@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 
 from surefoot.cli.run import run
+from surefoot.cli.sessions import sessions
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(run)
+app.add_typer(sessions, name="sessions")
 
 
 def _show_version(is_wanted: bool) -> None:

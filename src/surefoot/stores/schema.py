@@ -38,9 +38,11 @@ def connect(path: Path, *, create: bool, fsync: bool) -> sqlite3.Connection | No
         if create:
             _create_privately(path)
         try:
-            path.stat()
+            size = path.stat().st_size
         except FileNotFoundError:
             return None
+    if size == 1:  # SQLite would take it for empty, and write over it.
+        raise StoreError(f"Cannot use {path}: it is not a database. {DAMAGED}")
     with ExitStack() as cleanup:
         connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         cleanup.callback(connection.close)

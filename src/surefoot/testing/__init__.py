@@ -2,5 +2,6 @@
 
 from surefoot.testing.faults import Fault, FaultyModel
 from surefoot.testing.scripted import ScriptedModel
+from surefoot.testing.store_contract import check_store
 
-__all__ = ["Fault", "FaultyModel", "ScriptedModel"]
+__all__ = ["Fault", "FaultyModel", "ScriptedModel", "check_store"]

@@ -1,0 +1,110 @@
+"""A conversation together with those of its sub-agents, which are named "PARENT/CALL_ID"."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from surefoot.core.errors import ConflictError, StoreError, require
+from surefoot.core.store import Entry, SessionInfo, Store
+
+
+@dataclass(slots=True)
+class Snapshot:
+    """All that a store holds under one name."""
+
+    entries: list[Entry] = field(default_factory=list)
+    inbox: list[Entry] = field(default_factory=list)
+
+
+def children(session: str, entries: Iterable[Entry], names: Collection[str]) -> list[str]:
+    """The log decides, not the slash: "team/billing" is no part of "team" unless a call has that id."""
+    found = (f"{session}/{call_id}" for call_id in _call_ids(entries))
+    return list(dict.fromkeys(name for name in found if name in names))
+
+
+def _call_ids(entries: Iterable[Entry]) -> Iterator[str]:
+    for entry in entries:
+        match entry.kind, entry.data:
+            case "reply", {"message": {"parts": [*parts]}}:
+                for part in parts:
+                    match part:
+                        case {"type": "call", "id": str(call_id)}:
+                            yield call_id
+
+
+async def stored_names(store: Store) -> set[str]:
+    return {info.session for info in await store.sessions()}
+
+
+async def top_level(store: Store) -> list[SessionInfo]:
+    """The conversations that are no sub-agent's, most recently updated first."""
+    infos = await store.sessions()
+    names = {info.session for info in infos}
+    hidden: set[str] = set()
+    for parent in names & {name.rpartition("/")[0] for name in names}:
+        with suppress(StoreError):  # A damaged conversation must not hide the rest.
+            hidden.update(children(parent, await store.read(parent), names))
+    return [info for info in infos if info.session not in hidden]
+
+
+async def snapshot(store: Store, session: str) -> Snapshot:
+    """The log and the inbox as they were at one moment, though a run may be moving items between them."""
+    entries = list(await store.read(session))
+    while True:
+        inbox = list(await store.inbox(session))
+        if not (later := await store.read(session, start=len(entries))):
+            break
+        entries += later
+    if not (entries or inbox):
+        raise unknown(session)
+    return Snapshot(entries, inbox)
+
+
+def unknown(session: str) -> StoreError:
+    return StoreError(f"There is no conversation {session!r} in this store. Check the name and the store.")
+
+
+async def read_family(store: Store, session: str) -> dict[str, Snapshot]:
+    """Parents first, by what follows `session` in their names: "", "/call_1", "/call_1/call_2"."""
+    names, queue, family = await stored_names(store), [session], {}
+    for name in queue:
+        member = family[name.removeprefix(session)] = await snapshot(store, name)
+        queue += children(name, member.entries, names)
+    return family
+
+
+async def write_family(store: Store, session: str, family: Mapping[str, Snapshot]) -> None:
+    """Store new conversations. After a failure, none of them is left."""
+    require(
+        isinstance(session, str) and 0 < len(session) <= 256 and session.isprintable(),
+        "A conversation's name must be a string of 1 to 256 printable characters.",
+    )
+    names = await stored_names(store)
+    for name in (session + suffix for suffix in family):
+        if name in names or await store.inbox(name):
+            raise ConflictError(f"Conversation {name!r} already exists. Choose another name, or delete it.")
+    written = []
+    try:
+        for suffix, member in reversed(list(family.items())):  # The parent last, so that it never lacks one.
+            await store.append(session + suffix, member.entries, expected=0)
+            written.append(session + suffix)
+            for item in member.inbox:
+                await store.post(session + suffix, item)
+    except BaseException:
+        for name in written:
+            with suppress(StoreError):
+                await store.delete(name)
+        raise
+
+
+async def delete_family(store: Store, session: str) -> int:
+    """Delete a conversation and its sub-agents'. Returns how many of the latter there were."""
+    names, queue = await stored_names(store), [session]
+    for name in queue:
+        with suppress(StoreError):  # What cannot be read can still be deleted.
+            queue += children(name, await store.read(name), names)
+    for name in reversed(queue):  # The parent last, so that a second try finds whatever is left.
+        await store.delete(name)
+    return len(queue) - 1
