@@ -1,0 +1,43 @@
+# Each target sets up all that it needs, given Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
+QUESTION ?= Who supplies the butter?
+
+.PHONY: demo test test-live lint constraints
+
+demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
+	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
+
+test: $(VENV)/.dev ## The tests that need no model
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-live: $(VENV)/.dev ## The tests that run a real model
+	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -q -m live $(LIVE)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+constraints: $(VENV)/.pip ## Pin the newest versions
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
+		--no-header --no-annotate --upgrade pyproject.toml --output-file constraints.txt
+
+$(VENV)/.pip:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Surefoot needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@touch $@
+
+$(VENV)/.demo: $(VENV)/.pip pyproject.toml constraints.txt
+	$(INSTALL) --editable ".[local]"
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.pip pyproject.toml constraints.txt
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
+	@touch $@
