@@ -12,24 +12,42 @@ from typing import Any
 
 from surefoot.core import errors
 
-_NO_CREDIT = r"insufficient[_ ](quota|balance|credits?)|billing_(error|hard_limit)|credit balance is too low"
-_BAD_KEY = r"(invalid|incorrect)[_ -](x-)?api[_ -]key|api[_ ]key[_ ](not valid|invalid)|authentication_error"
+MAX_MESSAGE_LENGTH = 600
+
+_NO_CREDIT = (
+    r"insufficient[_ ](quota|balance|credits?|funds)|billing_(error|hard_limit|not_active)"
+    r"|credit balance is too low|credit_balance_exhausted|exceeded_current_quota|spend(ing)?_limit"
+    r"|specified (workspace )?api usage limits|used all available credits|n.t have any credits"
+)
+_RATE_LIMITED = r"rate_?limit|resource_exhausted|too_many_requests"
+_BAD_KEY = (
+    r"(invalid|incorrect)[_ -](x-)?api[_ -]key|api[_ ]key[_ ](not valid|invalid|expired)"
+    r"|pass a valid api key|authentication_error|permission_error"
+)
 _TOO_LONG = (
-    r"context[_ ](length|window|size)|(prompt|input|request) is too (long|large)|too many (input )?tokens"
-    r"|string_above_max_length|request_too_large|reduce the length|exceeds the maximum number of tokens"
+    r"context[_ ](length|window|size|limit)|(prompt|input|request|messages) (is )?too (long|large)"
+    r"|too[_ ]many[_ ](input |prompt_)?tokens|string_above_max_length|request_too_large|reduce the length"
+    r"|exceeds the maximum number of tokens|maximum (prompt|model) length"
 )
 _NO_TOOLS = (
     r"not support (tools|tool (use|call)|function call)"
-    r"|(tool|function)[s_ ]?(use|call\w*)? (is |are )?not supported"
+    r"|\b(tool|function)[s_ ]?(use|call\w*)?`? (is |are )?not supported"
     r"|no endpoints found that support tool|tool choice requires --enable-auto|tools param requires --jinja"
 )
+_BAD_REQUEST = r"invalid|not_found|content_(filter|policy)|policy_violation|unsupported|tool_use_failed"
 _REMEDIES: dict[type[errors.ModelError], str] = {
     errors.AuthenticationError: "Check the API key.",
-    errors.NoCreditError: "Add credit to the account.",
+    errors.NoCreditError: "Add credit to the account, or raise its limit.",
     errors.ContextLengthError: "Shorten the conversation, or use a model with a larger context.",
     errors.ProviderRateLimitError: "Wait, or send fewer requests.",
     errors.ServerError: "Try again later.",
 }
+
+
+class RejectedCall(errors.BadRequestError):
+    """The server found fault with the model's own call. `generation` is what the model wrote."""
+
+    generation = ""
 
 
 def http_error(status: int, headers: Mapping[str, str], body: bytes) -> errors.ModelError:
@@ -37,54 +55,86 @@ def http_error(status: int, headers: Mapping[str, str], body: bytes) -> errors.M
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
-        value = text
-    return provider_error(value, status=status, retry_after=_retry_after(headers))
+        title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)  # A proxy's page.
+        value = title[1] if title else text
+    error = provider_error(value, status=status)
+    if (wait := _retry_after(headers)) is not None:
+        error.retry_after = wait
+    advice = headers.get("x-should-retry")
+    if advice == "false" or (advice == "true" and type(error) is errors.BadRequestError):
+        error.retryable = advice == "true"
+    return error
 
 
-def provider_error(
-    value: Any, *, status: int | None = None, retry_after: float | None = None
-) -> errors.ModelError:
+def provider_error(value: Any, *, status: int | None = None) -> errors.ModelError:
     """`value` is an error body, or the error event of a stream that began with 200."""
     while isinstance(value, list) and value:
         value = value[0]
-    detail = value.get("error") or value if isinstance(value, dict) else value
-    codes = []
-    if isinstance(detail, dict):
-        codes = [detail[key] for key in ("code", "type", "status", "status_code") if detail.get(key)]
-        detail = detail.get("message") or detail.get("detail") or detail
-    message = " ".join(str(detail).split())[:600]
-    status = status or next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
-    kind = _classify(status, " ".join(map(str, codes)).lower(), message.lower())
-    remedy = "Check the model's name and the base URL." if status == 404 else _REMEDIES.get(kind, "")
+    outer = value if isinstance(value, dict) else {"message": value}
+    detail = outer["error"] if isinstance(outer.get("error"), dict) else outer
+    codes = [str(detail[key]) for key in ("code", "type", "status", "status_code") if detail.get(key)]
+    status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
+    message, details = _message(detail), str(detail.get("details", ""))
+    kind = _classify(status, " ".join(codes).lower(), message.lower(), details.lower())
+
+    is_misdirected = status in (404, 405) or 300 <= (status or 0) < 400
+    remedy = "Check the model's name and the base URL." if is_misdirected else _REMEDIES.get(kind, "")
     answer = f"The server answered {status}" if status else "The server reported an error"
-    text = f"{answer}: {message.rstrip('.') or 'no message'}. {remedy}".strip()
-    return kind(text, status=status, retry_after=retry_after)
+    delay = re.search(r"retryDelay': '(\d{1,9}(\.\d+)?)s", details)  # Google sends no header.
+    error = kind(
+        f"{answer}: {message.rstrip('.') or 'no message'}. {remedy}".strip(),
+        status=status,
+        retry_after=float(delay[1]) if delay else None,
+    )
+    if isinstance(error, RejectedCall):
+        written = detail.get("failed_generation") or ""
+        error.generation = written if isinstance(written, str) else json.dumps(written)
+    return error
 
 
-def _classify(status: int | None, codes: str, message: str) -> type[errors.ModelError]:
+def _message(detail: Mapping[str, Any]) -> str:
+    text = next((str(detail[key]) for key in ("message", "error", "detail") if detail.get(key)), None)
+    if text is None:
+        text = "" if "message" in detail or not detail else str(detail)
+    if isinstance(metadata := detail.get("metadata"), dict) and metadata.get("raw"):
+        text = f"{text}: {metadata['raw']}"  # OpenRouter's own message says only that its upstream failed.
+    start = text[: 4 * MAX_MESSAGE_LENGTH]
+    line = " ".join("".join(char if char.isprintable() else " " for char in start).split())
+    if len(line) <= MAX_MESSAGE_LENGTH:
+        return line
+    return line[:MAX_MESSAGE_LENGTH].rsplit(" ", 1)[0] + " …"
+
+
+def _classify(status: int | None, codes: str, message: str, details: str) -> type[errors.ModelError]:
     both = f"{codes} {message}"
-    if status == 402 or re.search(_NO_CREDIT, both):
-        return errors.NoCreditError
-    if status == 429 or "rate_limit" in codes:
-        return errors.ProviderRateLimitError
-    if status in (401, 403) or re.search(_BAD_KEY, both):
-        return errors.AuthenticationError
-    if status == 413 or re.search(_TOO_LONG, both):
-        return errors.ContextLengthError
-    if re.search(_NO_TOOLS, both):
-        return errors.ToolCallingUnsupported
-    if status is None:
-        return errors.BadRequestError if "invalid_request" in codes else errors.ServerError
-    return errors.ServerError if status >= 500 or status in (408, 409) else errors.BadRequestError
+    is_too_large = status == 413 or (status == 429 and message.startswith("request too large"))
+    rules: tuple[tuple[object, type[errors.ModelError]], ...] = (
+        ("tool_use_failed" in codes, RejectedCall),
+        (status == 402 or re.search(_NO_CREDIT, f"{both} {details}"), errors.NoCreditError),
+        # One request that is over a limit per minute is called a rate limit, but waiting cannot help.
+        (is_too_large, errors.ContextLengthError),
+        (status == 429 or re.search(_RATE_LIMITED, codes), errors.ProviderRateLimitError),
+        (status in (401, 403, 407) or re.search(_BAD_KEY, both), errors.AuthenticationError),
+        (re.search(_TOO_LONG, both), errors.ContextLengthError),
+        (re.search(_NO_TOOLS, both), errors.ToolCallingUnsupported),
+        # 498 is Groq's "no capacity in the flex tier".
+        (status and (status >= 500 or status in (408, 409, 498)), errors.ServerError),
+        (status or re.search(_BAD_REQUEST, codes), errors.BadRequestError),
+    )
+    return next((kind for applies, kind in rules if applies), errors.ServerError)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    waits = []
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) * unit):
-                return max(0.0, seconds)
-    from email.utils import parsedate_to_datetime
+                waits.append(max(0.0, seconds))
+    if waits:
+        return next(filter(None, waits), 0.0)  # Azure may send 0 ms beside a real number of seconds.
+    from email.utils import mktime_tz, parsedate_tz
 
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0.0, mktime_tz(date) - time.time())
     return None

@@ -40,7 +40,7 @@ class JSONFramer:
     def finish(self) -> list[Any]:
         values = self.feed(b"\n")
         if self._lines and not self._parse(b"\n".join(self._lines), values):
-            if self._lines[0].startswith(b"{"):
+            if self._lines[0].startswith((b"{", b"[D")) or b"data:".startswith(self._lines[0]):
                 raise ModelConnectionError("The reply was cut off in the middle of a value. Try again.")
             raise self._not_json()
         return values
@@ -49,6 +49,8 @@ class JSONFramer:
         line = line.removeprefix(b"\xef\xbb\xbf")
         if line.startswith(b"data:"):
             line = line[5:].strip()
+        elif line.startswith(b"error:"):  # Older llama.cpp servers.
+            line = b'{"error":%s}' % line[6:]
         elif line.startswith((b":", b"event:", b"id:", b"retry:")):
             return
         if line == b"[DONE]":

@@ -3,57 +3,49 @@
 from __future__ import annotations
 
 import asyncio
-import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any, TypeAlias
-from urllib.parse import urlsplit
+from typing import Any
 
-from surefoot.core.errors import MissingRequirement, ModelError, ServerError, ToolCallingUnsupported, require
+from surefoot.core.errors import (
+    BadRequestError,
+    ModelConnectionError,
+    ModelError,
+    ServerError,
+    ToolCallingUnsupported,
+    require,
+)
+from surefoot.core.events import Intervention, Retraction, TextDelta
 from surefoot.core.extension import settle
-from surefoot.core.model import ModelEvent, Profile, Request
-from surefoot.models.failures import http_error
+from surefoot.core.messages import Message, Text
+from surefoot.core.model import ModelEvent, Profile, Request, Response
+from surefoot.models.failures import RejectedCall, http_error
 from surefoot.models.framing import JSONFramer
+from surefoot.models.history import without_origins
+from surefoot.models.keys import ApiKey, checked_key, redact, secrets_in
 from surefoot.models.transport import Endpoint, public_url
 from surefoot.models.wire import Decoder
 
-ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 PROBE_TIMEOUT = 3.0
+MAX_SLOW_PROBES = 3
+LINGER = 0.25  # How long a finished reply waits for the end of the body, to keep the connection.
+MAX_ERROR_BYTES = 2**20
 
-
-def key_from_environment(variable: str, *, required: bool) -> str:
-    key = os.environ.get(variable, "").strip()
-    if required and not key:
-        raise MissingRequirement(f"No API key: set {variable}, or pass api_key=.")
-    return key
-
-
-def _checked_key(key: object) -> str:
-    require(
-        isinstance(key, str) and key.strip().isascii() and key.strip().isprintable(),
-        "The API key must be one line of ASCII text. Check for stray characters from pasting.",
-    )
-    return str(key).strip()
-
-
-def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    require(
-        is_valid and url.isprintable() and " " not in url,
-        "The base URL is not valid. Write it in full, as in http://localhost:8080/v1.",
-    )
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_STALE_REASONING = re.compile(
+    r"signature.{0,40}thinking|thinking.{0,80}(signature|cannot be modified|different conversation)"
+    r"|thought.signature|encrypted content.{0,120}could not be|required (following|'reasoning') item",
+    re.IGNORECASE,
+)
 
 
 class HTTPModel(ABC):
     """A model behind an HTTP API. A subclass supplies the path, the encoder and the decoder."""
 
-    path: str
+    _path: str
 
     def __init__(
         self,
@@ -65,24 +57,26 @@ class HTTPModel(ABC):
         headers: Mapping[str, str] | None,
         proxy: str | None,
     ) -> None:
-        require(profile.name.strip(), "The model's name is empty.")
-        _check_url(base_url)
+        require(isinstance(profile.name, str) and profile.name.strip(), "The model's name is empty.")
         self.profile = profile
         self.streaming = streaming
         self._endpoint = Endpoint(base_url, proxy=proxy)
-        self._api_key = api_key if callable(api_key) else _checked_key(api_key)
-        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
-        for name, value in self._headers.items():
+        self._api_key = api_key if callable(api_key) else checked_key(api_key)
+        for name, value in (headers or {}).items():
+            require(_HEADER_NAME.fullmatch(name), "A header's name is one word, with no colon or space.")
             require(
-                (name + value).isascii() and (name + value).isprintable(),
+                isinstance(value, str) and value.isascii() and value.isprintable(),
                 f"The header {name!r} must be one line of ASCII text.",
             )
+        self._headers = {name.lower(): value.strip() for name, value in (headers or {}).items()}
+        self._secrets = secrets_in(self._headers, base_url, proxy)
+        self._slow_probes = 0
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.profile.name} at {public_url(self._endpoint.base_url)}>"
 
     @property
-    def origin(self) -> str:
+    def _origin(self) -> str:
         """Marks this model's replies, so that its opaque data goes back to it alone."""
         return f"{self.profile.provider}:{self.profile.name}"
 
@@ -95,69 +89,139 @@ class HTTPModel(ABC):
     def _auth_headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
+    def _explain(self, error: ModelError) -> str:
+        return str(error)
+
+    def _learn(self, refusal: str) -> None:  # noqa: B027
+        """Note what the server says it cannot take, so that `_encode` avoids it from now on."""
+
     async def load(self) -> None:  # noqa: B027
         """Learn what the server can do, where it can be asked."""
 
-    async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        return self._call(request, self._decoder())
+
+    async def _call(self, request: Request, decoder: Decoder) -> AsyncGenerator[ModelEvent, None]:
         await self.load()
+        request = self._supported(request)
+        key, body = await self._key(), self._encode(request)
+        shown: list[ModelEvent] = []
+        while True:
+            try:
+                async with aclosing(self._exchange(self._endpoint.url(self._path), key, body)) as batches:
+                    async for values in batches:
+                        for value in values:
+                            for event in _guarded(decoder.feed, value):
+                                shown.append(event)
+                                yield event
+                            if decoder.is_closed:
+                                break
+                        if decoder.is_closed:
+                            await _drain(batches)
+                response = _guarded(decoder.finish)
+            except ModelError as error:
+                error.args = (redact(self._explain(error), [key, *self._secrets]),)
+                if isinstance(error, RejectedCall) and request.tools:
+                    for event in self._as_text(error, shown):
+                        yield event
+                    return
+                if not (isinstance(error, ModelConnectionError) and decoder.has_ended):
+                    request, body = self._amended(request, body, error, may_resend=not shown)
+                    continue
+                response = _guarded(decoder.finish)
+            self._observe(response)
+            yield response
+            return
+
+    def _observe(self, response: Response) -> None:
+        if self.profile.opens_reasoning and response.message.reasoning:
+            self.profile = replace(self.profile, opens_reasoning=False)  # The server takes it out itself.
+
+    def _supported(self, request: Request) -> Request:
         if request.tools and not self.profile.native_tools:
             raise ToolCallingUnsupported(
                 f"{self.profile.name} has no native tool calling. An Agent prompts for calls instead."
             )
-        key, decoder = await self._key(), self._decoder()
-        try:
-            exchange = self._exchange(self._endpoint.url(self.path), key, self._encode(request))
-            async with aclosing(exchange) as batches:
-                async for values in batches:
-                    for value in values:
-                        for event in _guarded(decoder.feed, value):
-                            yield event
-            yield _guarded(decoder.finish)
-        except ModelError as error:
-            if isinstance(error, ToolCallingUnsupported):
-                self.profile = replace(self.profile, native_tools=False)
-            error.args = (self._redact(str(error), key),)
-            raise
+        if request.hosted_search and not self.profile.hosted_search:
+            return replace(request, hosted_search=False)
+        return request
+
+    def _amended(
+        self, request: Request, body: bytes, error: ModelError, *, may_resend: bool
+    ) -> tuple[Request, bytes]:
+        """The request without what the server refused. Raises the error if nothing can be left out."""
+        if isinstance(error, ToolCallingUnsupported) and request.tools:
+            self.profile = replace(self.profile, native_tools=False)
+        elif may_resend and type(error) is BadRequestError:
+            self._learn(str(error))
+            if _STALE_REASONING.search(str(error)):
+                request = replace(request, messages=without_origins(request.messages))
+            if (amended := self._encode(request)) != body:
+                return request, amended
+        raise error
+
+    def _as_text(self, error: RejectedCall, shown: list[ModelEvent]) -> list[ModelEvent]:
+        """A call that the server rejected becomes the reply's text, which reply repair can work on."""
+        streamed = "".join(event.text for event in shown if isinstance(event, TextDelta))
+        text = error.generation or streamed
+        events: list[ModelEvent] = [Intervention("call_rejected", str(error))]
+        if text != streamed:
+            events += [Retraction(len(streamed)), TextDelta(text)] if streamed else [TextDelta(text)]
+        message = Message("assistant", (Text(text),) if text else (), origin=self._origin)
+        return [*events, Response(message=message, model=self.profile.name)]
 
     async def _key(self) -> str:
-        return _checked_key(await settle(self._api_key())) if callable(self._api_key) else self._api_key
+        return checked_key(await settle(self._api_key())) if callable(self._api_key) else self._api_key
 
     async def _exchange(self, url: str, key: str, body: bytes | None) -> AsyncGenerator[list[Any], None]:
         headers = {"content-type": "application/json", "user-agent": "surefoot"}
-        async with self._endpoint.open(
-            url, headers | self._auth_headers(key) | self._headers, body
-        ) as response:
+        async with (
+            self._endpoint.open(url, headers | self._auth_headers(key) | self._headers, body) as response,
+            aclosing(response.aiter_bytes()) as chunks,
+        ):
             if not response.is_success:
-                raise http_error(response.status_code, response.headers, await response.aread())
+                raise http_error(response.status_code, response.headers, await _error_body(chunks))
             framer = JSONFramer()
-            async for chunk in response.aiter_bytes():
+            async for chunk in chunks:
                 yield framer.feed(chunk)
             yield framer.finish()
 
     async def _probe(self, url: str, body: bytes | None = None) -> dict[str, Any] | None:
         """A JSON object that describes the server: empty if it has none, `None` if it may be asked again."""
+        exchange = self._exchange(url, await self._key(), body)
         try:
-            async with asyncio.timeout(PROBE_TIMEOUT):
-                values = [v async for values in self._exchange(url, await self._key(), body) for v in values]
+            async with asyncio.timeout(PROBE_TIMEOUT), aclosing(exchange) as batches:
+                values = [value async for batch in batches for value in batch]
         except TimeoutError:
-            return {}
+            self._slow_probes += 1
+            return None if self._slow_probes < MAX_SLOW_PROBES else {}
         except ModelError as error:
-            is_starting = error.status == 503 or (error.status is None and not isinstance(error, ServerError))
+            is_starting = error.status == 503 or isinstance(error, ModelConnectionError)
             return None if is_starting else {}
         return values[0] if values and isinstance(values[0], dict) else {}
 
-    def _redact(self, text: str, key: str) -> str:
-        """Servers quote the credentials that they reject."""
-        for secret in (key, *(word for value in self._headers.values() for word in value.split())):
-            if len(secret) >= 8:
-                text = text.replace(secret, "***")
-        return text
+
+async def _drain(batches: AsyncGenerator[list[Any], None]) -> None:
+    with suppress(TimeoutError, ModelError):
+        async with asyncio.timeout(LINGER):
+            async for _ in batches:
+                pass
+    await batches.aclose()
+
+
+async def _error_body(chunks: AsyncGenerator[bytes, None]) -> bytes:
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_ERROR_BYTES:
+            break
+    return bytes(body)
 
 
 def _guarded(step: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return step(*arguments)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise ServerError(
             f"The reply does not have this API's shape ({type(error).__name__}: {error}). Check the base URL."
         ) from None

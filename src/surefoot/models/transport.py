@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from surefoot.core.errors import ConfigurationError, ModelConnectionError
+from surefoot.core.errors import ConfigurationError, ModelConnectionError, require
 
 if TYPE_CHECKING:
     import httpx2
@@ -20,8 +20,25 @@ _Pool = dict[tuple[bool, bool, str | None], "httpx2.AsyncClient"]
 _pools: dict[asyncio.AbstractEventLoop, tuple[_Pool, AsyncGenerator[None, None]]] = {}
 
 
+def host_of(url: str) -> str:
+    require(
+        _is_url(url, ("http", "https")),
+        "The base URL is not valid. Write it in full, as in http://localhost:8080/v1.",
+    )
+    return urlsplit(url).hostname or ""
+
+
+def _is_url(url: str, schemes: tuple[str, ...]) -> bool:
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.scheme in schemes and parts.hostname and parts.port != 0
+    except (AttributeError, ValueError):
+        return False
+    return bool(is_whole) and url.isprintable() and " " not in url
+
+
 def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
+    host = host_of(url)
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -48,6 +65,10 @@ class Endpoint:
     """Sends requests to one server."""
 
     def __init__(self, base_url: str, *, proxy: str | None = None) -> None:
+        require(
+            proxy is None or _is_url(proxy, ("http", "https", "socks5", "socks5h")),
+            "The proxy is not a valid URL. Write it in full, as in http://proxy.example:3128.",
+        )
         self.base_url = base_url
         self._kind = (is_loopback(base_url) and proxy is None, base_url.startswith("https:"), proxy)
 
@@ -91,6 +112,8 @@ class Endpoint:
                 await response.aclose()
         except httpx2.RequestError as error:
             where, cause = public_url(self.base_url), str(error) or type(error).__name__
+            if proxy := self._kind[2]:
+                where += f" through {public_url(proxy)}"
             if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
                 message = f"Cannot reach {where} ({cause}). Check the URL, and that the server is running."
             else:

@@ -3,64 +3,180 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from surefoot.core.messages import Document, Image, ToolCall, new_id
-from surefoot.core.model import ModelEvent, Response
+from surefoot.core.errors import BadRequestError, ModelConnectionError
+from surefoot.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult, new_id
+from surefoot.core.model import FinishReason, ModelEvent, Response, Usage
 
 MAX_ARGUMENT_DEPTH = 64
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=dict).encode
+_UNFINISHED_TOKEN = re.compile(r"|t(ru?)?|f(a(ls?)?)?|n(ul?)?|[-.]|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}")
 
 
-class Decoder(Protocol):
+class Decoder(ABC):
     """Reads one reply, as a whole body or as the events of a stream. It does no I/O."""
 
+    has_ended = False  # The model has said all that it will. Usage may still follow.
+    is_closed = False  # Nothing more will follow.
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._early_end: FinishReason | None = None
+        self._usage: Usage | None = None
+        self._model = ""
+
+    @abstractmethod
     def feed(self, value: Any) -> list[ModelEvent]: ...
 
+    @abstractmethod
+    def _parts(self) -> list[Part]: ...
+
     def finish(self) -> Response:
-        """Raises `ModelConnectionError` if nothing showed that the reply had ended."""
+        if not self.has_ended:
+            raise ModelConnectionError("The stream closed before the reply was complete. Try again.")
+        parts, ids = self._parts(), set()
+        for index, part in enumerate(parts):
+            if isinstance(part, ToolCall):
+                if self._early_end and part is parts[-1]:
+                    # Some servers close the JSON of a call that was cut off, so valid JSON proves nothing.
+                    part = replace(part, arguments={}, problem="cut_off")
+                parts[index] = replace(part, id=new_id("call")) if part.id in ids else part
+                ids.add(part.id)
+        return Response(
+            message=Message("assistant", tuple(parts), origin=self._origin),
+            finish_reason=self._early_end or ("calls" if ids else "stop"),
+            usage=self._usage,
+            model=self._model,
+        )
 
 
 def dumps(value: Any) -> bytes:
-    return _encode(value).encode(errors="replace")  # A lone surrogate would make the body invalid UTF-8.
+    try:
+        return _encode(value).encode(errors="replace")  # A lone surrogate would be invalid UTF-8.
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadRequestError(
+            f"The request is not JSON ({error}). Check the settings, schemas and call arguments."
+        ) from None
+
+
+def merge(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` with the caller's `extra` on top. Objects merge, and `None` removes a field."""
+    merged = dict(fields)
+    for name, value in extra.items():
+        own = merged.get(name)
+        merged[name] = merge(own, value) if isinstance(own, Mapping) and isinstance(value, Mapping) else value
+    return present(merged)
+
+
+def present(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def splice(fields: Mapping[str, Any], key: str, encoded_items: Iterable[bytes]) -> bytes:
-    """A JSON object of the fields that are set, plus a list whose items were encoded before."""
-    head = dumps({name: value for name, value in fields.items() if value is not None and name != key})
-    return b'%s,"%s":[%s]}' % (head[:-1], key.encode(), b",".join(filter(None, encoded_items)))
+    """A JSON object of the fields, plus a list whose items were encoded before."""
+    head = dumps({name: value for name, value in fields.items() if name != key})[:-1]
+    items = b",".join(filter(None, encoded_items))
+    return b'%s%s"%s":[%s]}' % (head, b"," if head != b"{" else b"", key.encode(), items)
+
+
+def base64_data(part: Image | Document) -> str:
+    return base64.b64encode(part.data or b"").decode()
 
 
 def media_url(part: Image | Document) -> str:
-    return part.url or f"data:{part.media_type};base64,{base64.b64encode(part.data or b'').decode()}"
+    return part.url or f"data:{part.media_type};base64,{base64_data(part)}"
+
+
+def user_content(parts: Sequence[Part]) -> list[Text | Image | Document]:
+    """What a user's message shows. Text files become text, which every API takes."""
+    content: list[Text | Image | Document] = []
+    for part in parts:
+        if isinstance(part, Document) and part.data is not None and _is_text(part.media_type):
+            content.append(Text(f"\n\n{part.name}:\n{_decode_text(part.data)}\n\n"))
+        elif isinstance(part, Image | Document) or (isinstance(part, Text) and part.text):
+            content.append(part)
+    return content
+
+
+def plain_text(content: Sequence[Part]) -> str | None:
+    """The content as one string, if it is all text."""
+    texts = [part.text for part in content if isinstance(part, Text)]
+    return "".join(texts) if len(texts) == len(content) else None
+
+
+def _is_text(media_type: str) -> bool:
+    return media_type.startswith(("text/", "application/json"))
+
+
+def _decode_text(data: bytes) -> str:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def result_text(result: ToolResult) -> str:
+    return result.content if result.content.strip() else "(no output)"  # Several servers refuse a blank one.
+
+
+def wire_id(call_id: str, allowed: re.Pattern[str]) -> str:
+    """The id if the provider allows it, or else nine letters and digits, which every provider does."""
+    if allowed.fullmatch(call_id):
+        return call_id
+    digest = hashlib.blake2b(call_id.encode(errors="backslashreplace"), digest_size=9).digest()
+    return base64.b64encode(digest, altchars=b"Aa")[:9].decode()
+
+
+def argument_text(arguments: Any) -> str:
+    """Arguments come as JSON text, as an object, or not at all."""
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)
 
 
 def read_call(
-    name: str,
-    raw: str,
-    *,
-    call_id: str = "",
-    cut_off: bool = False,
-    provider_data: Mapping[str, Any] | None = None,
+    name: str, raw: str, *, call_id: str = "", provider_data: Mapping[str, Any] | None = None
 ) -> ToolCall:
     """A call from its wire form. Arguments that are not a JSON object are kept raw, and never guessed at."""
-    arguments: Any
+    arguments, is_cut_off = None, False
     try:
-        arguments = json.loads(raw) if raw.strip() else {}
+        arguments = {} if raw.strip() in ("", "null") else _load_arguments(raw.strip())
+    except json.JSONDecodeError as error:
+        is_cut_off = error.doc.startswith("{") and (
+            error.msg.startswith("Unterminated string")
+            or (error.msg != "Extra data" and bool(_UNFINISHED_TOKEN.fullmatch(error.doc, error.pos)))
+        )
     except (ValueError, RecursionError):
-        arguments = None
-    is_valid = isinstance(arguments, dict) and not cut_off and _is_shallow(arguments)
+        pass
+    valid = arguments if isinstance(arguments, dict) and _is_shallow(arguments) else None
     return ToolCall(
-        name,
-        arguments if is_valid else {},
-        id=call_id or new_id("call"),
+        str(name),
+        valid or {},
+        id=str(call_id or new_id("call")),
         raw_arguments=raw,
-        problem=None if is_valid else "cut_off" if cut_off else "malformed",
+        problem=None if valid is not None else "cut_off" if is_cut_off else "malformed",
         provider_data=provider_data,
     )
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)  # It could never be sent back.
+    return number
+
+
+_load_arguments = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite).decode
 
 
 def _is_shallow(value: Any) -> bool:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
-from surefoot.core.errors import ModelConnectionError, ServerError
+from surefoot.core.errors import ServerError
 from surefoot.core.events import CallDelta, ReasoningDelta, TextDelta
-from surefoot.core.messages import Message, Part, Reasoning, Text
-from surefoot.core.model import FinishReason, ModelEvent, Response, Usage
+from surefoot.core.messages import Opaque, Part, Reasoning, Text
+from surefoot.core.model import FinishReason, ModelEvent, Usage
 from surefoot.models.failures import provider_error
 from surefoot.models.framing import DONE
-from surefoot.models.wire import read_call
+from surefoot.models.wire import Decoder, argument_text, read_call
 
 _EARLY_ENDS: dict[str, FinishReason] = {
     "length": "length",
     "model_length": "length",
     "max_tokens": "length",
+    "model_context_window_exceeded": "length",
     "content_filter": "filtered",
+    "sensitive": "filtered",
 }
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 @dataclass(slots=True)
@@ -30,27 +33,25 @@ class _Call:
     provider_data: dict[str, Any] | None = None
 
 
-class ChatDecoder:
+class ChatDecoder(Decoder):
     def __init__(self, origin: str) -> None:
-        self._origin = origin
+        super().__init__(origin)
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field: str | None = None
+        self._details: list[dict[str, Any]] = []
+        self._replayed: dict[str, Any] = {}
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
-        self._early_end: FinishReason | None = None
-        self._has_ended = False
-        self._usage: Usage | None = None
-        self._model = ""
 
     def feed(self, value: Any) -> list[ModelEvent]:
         if value is DONE:
-            self._has_ended = True
+            self.has_ended = self.is_closed = True
             return []
-        if value.get("error"):
+        if value.get("error") or value.get("object") == "error":
             raise provider_error(value)
         self._model = value.get("model") or self._model
-        if usage := value.get("usage"):
+        if usage := value.get("usage") or (value.get("x_groq") or {}).get("usage"):
             self._usage = _usage(usage)
         events: list[ModelEvent] = []
         for choice in value.get("choices") or ():
@@ -61,38 +62,47 @@ class ChatDecoder:
     def _choice(self, choice: dict[str, Any], events: list[ModelEvent]) -> None:
         if choice.get("error"):
             raise provider_error(choice)
+        reason, delta = choice.get("finish_reason"), choice.get("delta")
         # Perplexity puts an empty delta beside a whole message, and the text so far beside real deltas.
-        is_whole = bool(choice.get("message")) and (
-            choice.get("delta") is None
-            or (bool(choice.get("finish_reason")) and not (self._text or self._reasoning or self._calls))
+        is_whole = choice.get("message") is not None and (
+            (delta is None or bool(reason)) and not (self._text or self._reasoning or self._calls)
         )
-        delta = choice["message"] if is_whole else choice.get("delta") or {}
+        delta = choice["message"] if is_whole else delta or {}
+        if len(delta) > 1 or "content" not in delta:
+            self._asides(delta, events)
+        self._content(delta.get("content") or delta.get("refusal"), events)
+        for call in delta.get("tool_calls") or ():
+            events.append(self._call(call, is_whole=is_whole))
+        if reason in _FAILURES:
+            raise ServerError(f"The server ended the reply early ({reason}). Try again later.")
+        if reason or is_whole:
+            self.has_ended = True
+            self._early_end = _EARLY_ENDS.get(reason or "", self._early_end)
+
+    def _asides(self, delta: dict[str, Any], events: list[ModelEvent]) -> None:
         for name in ("reasoning_content", "reasoning"):
             if (thought := delta.get(name)) and isinstance(thought, str):
                 self._reasoning_field = name
                 self._think(thought, events)
                 break
-        self._content(delta.get("content") or delta.get("refusal"), events)
-        for call in delta.get("tool_calls") or ():
-            events.append(self._call(call, is_whole=is_whole))
-        reason = choice.get("finish_reason")
-        if reason == "error":
-            raise ServerError("The server ended the reply with an error. Try again later.")
-        if reason or is_whole:
-            self._has_ended = True
-            self._early_end = _EARLY_ENDS.get(reason or "", self._early_end)
+        self._details += delta.get("reasoning_details") or ()
+        if delta.get("extra_content"):
+            self._replayed["extra_content"] = delta["extra_content"]
+        if delta.get("refusal"):
+            self._early_end = "filtered"
 
     def _content(self, content: Any, events: list[ModelEvent]) -> None:
-        if isinstance(content, list):
-            for block in content:
-                if block.get("type") == "thinking":
-                    thought = block["thinking"]
-                    self._think(thought if isinstance(thought, str) else _texts(thought), events)
-                else:
-                    self._content(block.get("text"), events)
-        elif content:
-            self._text.append(content)
-            events.append(TextDelta(content))
+        if isinstance(content, str):
+            if content:
+                self._text.append(content)
+                events.append(TextDelta(content))
+            return
+        for block in content or ():
+            if block.get("type") == "thinking":
+                thought = block["thinking"]
+                self._think(thought if isinstance(thought, str) else _joined(thought, "text"), events)
+            else:
+                self._content(block.get("text"), events)
 
     def _think(self, text: str, events: list[ModelEvent]) -> None:
         self._reasoning.append(text)
@@ -100,11 +110,10 @@ class ChatDecoder:
 
     def _call(self, delta: dict[str, Any], *, is_whole: bool) -> CallDelta:
         function, call_id, index = delta.get("function") or {}, delta.get("id") or "", delta.get("index")
-        name, arguments = function.get("name") or "", function.get("arguments")
-        arguments = (
-            arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
-        )
-        call = self._by_index.get(index) or (self._calls[-1] if index is None and self._calls else None)
+        name, arguments = function.get("name") or "", argument_text(function.get("arguments"))
+        call = self._by_index.get(index)
+        if call is None and self._calls and (index is None or not (name or call_id)):
+            call = self._calls[-1]
         if call is None or is_whole or _begins_another(call, call_id, name, arguments):
             call = self._by_index[index] = _Call()
             self._calls.append(call)
@@ -114,49 +123,60 @@ class ChatDecoder:
             call.provider_data = {"extra_content": delta["extra_content"]}
         return CallDelta(call.name, arguments)
 
-    def finish(self) -> Response:
-        if not self._has_ended:
-            raise ModelConnectionError("The stream closed before the reply was complete. Try again.")
+    def _parts(self) -> list[Part]:
         parts: list[Part] = []
         if reasoning := "".join(self._reasoning):
             replay = {"field": self._reasoning_field} if self._reasoning_field else None
             parts.append(Reasoning(reasoning, provider_data=replay))
+        if self._details:
+            self._replayed["reasoning_details"] = _whole_details(self._details)
+        if self._replayed:
+            parts.append(Opaque({"chat_fields": self._replayed}))
         if self._text:
             parts.append(Text("".join(self._text)))
         for call in self._calls:
-            # Some servers close the JSON of a call that was cut off, so valid JSON proves nothing.
-            cut_off = self._early_end is not None and call is self._calls[-1]
             raw = "".join(call.arguments)
-            parts.append(
-                read_call(call.name, raw, call_id=call.id, cut_off=cut_off, provider_data=call.provider_data)
-            )
-        return Response(
-            message=Message("assistant", tuple(parts), origin=self._origin),
-            finish_reason=self._early_end or ("calls" if self._calls else "stop"),
-            usage=self._usage,
-            model=self._model,
-        )
+            if call.name or raw:
+                parts.append(read_call(call.name, raw, call_id=call.id, provider_data=call.provider_data))
+        return parts
 
 
 def _begins_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
-    """Indexes may be missing or always 0. A new id begins a call, and without ids a fresh start does."""
-    if call_id and call.id:
-        return call_id != call.id and bool(name)
+    """Indexes may be missing or always 0. A new id begins a call, and without one a fresh start does."""
     if not (name and call.name):
         return False
-    return name != call.name or (
-        arguments[:1] in "{" and not read_call(name, "".join(call.arguments) or "?").problem
-    )
+    if name != call.name or (call_id and call.id and call_id != call.id):
+        return True
+    is_fresh = arguments.startswith("{") or not (arguments or call.id)
+    return is_fresh and not read_call(name, "".join(call.arguments) or "?").problem
 
 
-def _texts(blocks: list[dict[str, Any]]) -> str:
-    return "".join(block.get("text", "") for block in blocks)
+def _whole_details(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A signed block of reasoning is streamed in pieces, but is only valid whole."""
+    details: list[dict[str, Any]] = []
+    for (kind, _), group in groupby(pieces, lambda piece: (piece.get("type"), piece.get("index"))):
+        run = list(group)
+        if name := {"reasoning.text": "text", "reasoning.summary": "summary"}.get(kind or ""):
+            known = {key: value for piece in run for key, value in piece.items() if value or value == 0}
+            run = [known | {name: _joined(run, name)}]
+        details += run
+    return details
+
+
+def _joined(blocks: list[dict[str, Any]], name: str) -> str:
+    return "".join(block.get(name) or "" for block in blocks)
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
+    read, written = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    # Gemini and xAI count reasoning in the total only.
+    unlisted = max(0, int(usage.get("total_tokens") or 0) - read - written)
+    inputs, outputs = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    cached = inputs.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     return Usage(
-        input_tokens=usage.get("prompt_tokens") or 0,
-        output_tokens=usage.get("completion_tokens") or 0,
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+        input_tokens=read,
+        output_tokens=written + unlisted,
+        cached_tokens=int(cached or 0),
+        cache_write_tokens=int(inputs.get("cache_write_tokens") or 0),
+        reasoning_tokens=int(outputs.get("reasoning_tokens") or unlisted),
     )

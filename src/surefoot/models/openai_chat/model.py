@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from surefoot.core.model import Profile, Request
-from surefoot.models.http_model import ApiKey, HTTPModel, key_from_environment
+from surefoot.models.http_model import HTTPModel
+from surefoot.models.keys import ApiKey
 from surefoot.models.openai_chat.decode import ChatDecoder
 from surefoot.models.openai_chat.encode import encode_request
+from surefoot.models.presets import auth_headers, locate, quirks_for
+from surefoot.models.templates import opens_reasoning
 
-OPENAI_URL = "https://api.openai.com/v1"
+_REFUSED = r"(?=.*(unsupported|not support|unavailable|not permitted|not allowed|unknown|unrecognized|extra))"
+# What a server says when it has a quirk that no preset told of.
+_LESSONS: tuple[tuple[str, dict[str, Any]], ...] = (
+    (r".*use 'max_completion_tokens'", {"max_tokens_field": "max_completion_tokens"}),
+    (r".*(role 'user' after role 'tool'|tool.?call.?id.*\b9\b)", {"mistral_rules": True}),
+    (r".*reasoning_content.*(passed back|missing)|.*missing.*reasoning_content", {"reasoning": "required"}),
+    (r".*missing a thought.signature", {"signed_calls": True}),
+    (_REFUSED + r".*stream_options", {"stream_options": False}),
+    (_REFUSED + r"(?=.*(messages|property)).*\breasoning(_content|_details)?\b", {"reasoning": "refused"}),
+    (_REFUSED + r".*(response.format|json_schema)", {"schemas": "never"}),
+)
 
 
 class OpenAIChat(HTTPModel):
     """`base_url` ends in the version, as in http://localhost:8080/v1. With one, the key is optional."""
 
-    path = "/chat/completions"
+    _path = "/chat/completions"
 
     def __init__(
         self,
@@ -30,46 +44,77 @@ class OpenAIChat(HTTPModel):
         proxy: str | None = None,
         profile: Profile | None = None,
     ) -> None:
-        base_url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
-        self._is_openai = base_url.rstrip("/") == OPENAI_URL
-        if api_key is None:
-            api_key = key_from_environment("OPENAI_API_KEY", required=self._is_openai)
-        profile = profile or Profile(provider="openai", constrained_decoding=self._is_openai)
+        self._preset, base_url, api_key = locate(base_url, api_key, profile)
         super().__init__(
-            profile=replace(profile, name=name),
+            profile=replace(profile or self._preset.profile(name), name=name),
             base_url=base_url,
             api_key=api_key,
             streaming=streaming,
             headers=headers,
             proxy=proxy,
         )
-        self._is_known = self._is_openai
+        self._quirks = quirks_for(self._preset, name)
+        self._is_known = self._preset.probe is None
 
     async def load(self) -> None:
-        """llama-server drops tools silently when the chat template has none, and says so only at /props."""
+        """Ask a self-hosted server what it can do."""
         if self._is_known:
             return
-        root = self._endpoint.base_url.partition("?")[0].rstrip("/").removesuffix("/v1")
-        props = await self._probe(f"{root}/props")
-        self._is_known = props is not None
-        if props and isinstance(caps := props.get("chat_template_caps"), dict):
-            supported = caps.get("supports_tools", True) and caps.get("supports_tool_calls", True)
-            context = (props.get("default_generation_settings") or {}).get("n_ctx")
+        if self._preset.probe == "models":
+            facts = await self._probe(self._endpoint.url("/models"))
+        else:
+            root = self._endpoint.base_url.partition("?")[0].rstrip("/").removesuffix("/v1")
+            facts = await self._probe(f"{root}/props")
+        if facts is not None:
+            self._read_props(facts)
+            self._read_listing(facts)
+            self._is_known = True
+
+    def _read_props(self, props: Mapping[str, Any]) -> None:
+        """llama-server drops tools silently when the chat template has none, and says so only here."""
+        if not isinstance(caps := props.get("chat_template_caps"), dict):
+            return
+        has_tools = caps.get("supports_tools", True) and caps.get("supports_tool_calls", True)
+        self._quirks = replace(self._quirks, named_tool_choice=False)
+        self._set_window((props.get("default_generation_settings") or {}).get("n_ctx"))
+        self.profile = replace(
+            self.profile,
+            native_tools=self.profile.native_tools and bool(has_tools),
+            constrained_decoding=True,
+            opens_reasoning=self.profile.opens_reasoning or opens_reasoning(props.get("chat_template")),
+        )
+
+    def _read_listing(self, listing: Mapping[str, Any]) -> None:
+        for entry in listing["data"] if isinstance(listing.get("data"), list) else ():
+            if isinstance(entry, dict) and entry.get("id") == self.profile.name:
+                self._set_window(entry.get("max_model_len"))
+
+    def _set_window(self, size: object) -> None:
+        if isinstance(size, int) and size > 0:
             self.profile = replace(
-                self.profile,
-                native_tools=self.profile.native_tools and bool(supported),
-                context_window=context or self.profile.context_window,
-                constrained_decoding=True,
+                self.profile, context_window=min(size, self.profile.context_window or size)
             )
+
+    def _auth_headers(self, key: str) -> dict[str, str]:
+        return auth_headers(self._preset, key)
+
+    def _learn(self, refusal: str) -> None:
+        for pattern, change in _LESSONS:
+            # Reasoning cannot be both required and refused; the first lesson stands.
+            is_settled = "reasoning" in change and self._quirks.reasoning != "replayed"
+            if not is_settled and re.match(pattern, refusal, re.IGNORECASE):
+                self._quirks = replace(self._quirks, **change)
+        if self._quirks.schemas == "never":
+            self.profile = replace(self.profile, constrained_decoding=False)
 
     def _encode(self, request: Request) -> bytes:
         return encode_request(
             request,
             model=self.profile.name,
-            origin=self.origin,
+            origin=self._origin,
             streaming=self.streaming,
-            max_tokens_field="max_completion_tokens" if self._is_openai else "max_tokens",
+            quirks=self._quirks,
         )
 
     def _decoder(self) -> ChatDecoder:
-        return ChatDecoder(self.origin)
+        return ChatDecoder(self._origin)

@@ -1,0 +1,3 @@
+from surefoot.models.anthropic.model import Anthropic
+
+__all__ = ["Anthropic"]

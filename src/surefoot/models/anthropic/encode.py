@@ -1,0 +1,191 @@
+"""Requests, as the Messages API wants them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from surefoot.core.errors import BadRequestError
+from surefoot.core.messages import (
+    Document,
+    Image,
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from surefoot.core.model import Request, Settings, ToolSpec
+from surefoot.models import schemas
+from surefoot.models.anthropic.generations import Generation
+from surefoot.models.history import merged_text, paired
+from surefoot.models.wire import base64_data, dumps, merge, result_text, splice, user_content, wire_id
+
+_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 24_000, "max": 24_000}
+_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+
+
+def encode_request(
+    request: Request, *, model: str, origin: str, streaming: bool, generation: Generation
+) -> bytes:
+    settings, messages = request.settings, paired(request.messages)
+    leading = list(takewhile(lambda message: message.role == "system", messages))
+    messages = messages[len(leading) :]
+    instructions = "\n\n".join(filter(None, [request.instructions, *(m.text for m in leading)]))
+    fields: dict[str, Any] = {
+        "model": model,
+        "max_tokens": settings.max_tokens or generation.max_tokens,
+        "stream": streaming or None,
+        "stop_sequences": settings.stop or None,
+        "cache_control": {"type": "ephemeral"},
+        **_thinking(settings, generation),
+    }
+    if (schema := request.output_schema) is not None:
+        if generation.schemas and (closed := schemas.strict(schema, "anthropic")):
+            fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": closed}
+        else:
+            instructions = schemas.with_schema(instructions, schema)
+
+    thinking = merge(fields, settings.extra).get("thinking")
+    has_budget = isinstance(thinking, Mapping) and thinking.get("type") == "enabled"
+    if generation.sampling and (not thinking or thinking == {"type": "disabled"}):
+        # Claude takes one of the two.
+        fields |= (
+            {"top_p": settings.top_p}
+            if settings.temperature is None
+            else {"temperature": settings.temperature}
+        )
+    fields |= _tools(request, messages, may_force=generation.forced_calls and not has_budget)
+    if instructions.strip():
+        fields["system"] = [{"type": "text", "text": instructions}]
+    fields = merge(fields, settings.extra)
+    if has_budget and _continues_without_thinking(messages, origin):
+        del fields["thinking"]
+
+    def encode(message: Message) -> bytes:
+        encoded = encode_message(message, is_own=message.origin == origin)
+        return dumps(encoded) if encoded else b""
+
+    key = f"anthropic {origin}"
+    history = [message.cached(key, encode) for message in messages]
+    if marker := fields.pop("cache_control", None):
+        _set_breakpoints(fields, history, marker)
+    return splice(fields, "messages", history)
+
+
+def _thinking(settings: Settings, generation: Generation) -> dict[str, Any]:
+    effort = settings.reasoning_effort
+    if effort is None or (effort == "none" and not generation.thinks_unasked):
+        return {}
+    if generation.adaptive_thinking:
+        # Not every model that thinks unasked can be told not to.
+        level = "low" if effort in ("none", "minimal") else effort
+        return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": level}}
+    if effort not in _BUDGETS:
+        raise BadRequestError(f"Unknown reasoning_effort {effort!r}. Use none, {', '.join(_BUDGETS)}.")
+    limit = settings.max_tokens or min(32_000, _BUDGETS[effort] + generation.max_tokens)
+    budget = min(_BUDGETS[effort], limit * 3 // 4)
+    if budget < _BUDGETS["minimal"]:
+        return {}
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}, "max_tokens": limit}
+
+
+def _continues_without_thinking(messages: Sequence[Message], origin: str) -> bool:
+    """Thinking on a budget cannot start in the middle of a round of calls, as after a change of model."""
+    opener = None
+    for message in reversed(messages):
+        if message.role == "assistant":
+            if not message.cached("has calls", lambda own: bool(own.calls)):
+                break
+            opener = message
+    if opener is None:
+        return False
+    encoded = encode_message(opener, is_own=opener.origin == origin)
+    return not (encoded and encoded["content"][0]["type"].endswith("thinking"))
+
+
+def _tools(request: Request, messages: Sequence[Message], *, may_force: bool) -> dict[str, Any]:
+    specs, name = request.tools, request.settings.tool_choice or "auto"
+    if not specs and not request.hosted_search:
+        # Calls in the history are refused unless their tools are declared.
+        called = dict.fromkeys(call.name for message in messages for call in message.calls)
+        specs, name = [ToolSpec(tool) for tool in called], "none"
+    tools: list[dict[str, Any]] = [
+        {"name": tool.name, "description": tool.description, "input_schema": schemas.parameters(tool)}
+        for tool in specs
+    ]
+    if request.hosted_search and all(tool.name != _SEARCH["name"] for tool in specs):
+        tools.append(_SEARCH)
+    choice: dict[str, Any] = {"type": "none" if name == "none" else "auto"}
+    if may_force and name not in ("auto", "none"):
+        choice = {"type": "any"} if name == "required" else {"type": "tool", "name": name}
+    if request.settings.parallel_tool_calls is False and name != "none":
+        choice["disable_parallel_tool_use"] = True
+    return {"tools": tools, "tool_choice": choice} if tools else {}
+
+
+def _set_breakpoints(fields: dict[str, Any], history: list[bytes], marker: Mapping[str, Any]) -> None:
+    """Caches the tools and instructions, the whole history, and the history as the last request left it."""
+    for name in ("system", "tools"):
+        if fields.get(name) and isinstance(fields[name], list):
+            fields[name] = [*fields[name][:-1], {**fields[name][-1], "cache_control": marker}]
+            break
+    ending, marked, ends_a_turn = b',"cache_control":%s}]}' % dumps(marker), 0, True
+    for index in reversed(range(len(history))):
+        if history[index].startswith(b'{"role":"assistant"'):
+            ends_a_turn = True
+        elif history[index] and ends_a_turn:
+            history[index] = history[index].removesuffix(b"}]}") + ending
+            marked, ends_a_turn = marked + 1, False
+            if marked == 2:
+                break
+
+
+def encode_message(message: Message, *, is_own: bool) -> dict[str, Any] | None:
+    """`is_own` says that the model that is to read the message also wrote it."""
+    if message.role == "assistant":
+        role = "assistant"
+        blocks = [block for part in merged_text(message.parts) if (block := _output(part, is_own=is_own))]
+        while blocks and blocks[-1]["type"].endswith("thinking"):
+            blocks.pop()  # A message may not end in thinking.
+    elif message.role == "tool":
+        role, blocks = "user", [_result(result) for result in message.results]
+    else:
+        role, blocks = "user", [_input(part) for part in merged_text(user_content(message.parts))]
+    return {"role": role, "content": blocks} if blocks else None
+
+
+def _output(part: Part, *, is_own: bool) -> Mapping[str, Any] | None:
+    if isinstance(part, Text):
+        return _input(part)
+    if isinstance(part, ToolCall):
+        return {"type": "tool_use", "id": wire_id(part.id, _ID), "name": part.name, "input": part.arguments}
+    if is_own and isinstance(part, Reasoning) and "signature" in (data := part.provider_data or {}):
+        return {"type": "thinking", "thinking": part.text, "signature": data["signature"]}
+    return part.data if is_own and isinstance(part, Opaque) and "type" in part.data else None
+
+
+def _result(result: ToolResult) -> Mapping[str, Any]:
+    block = {
+        "type": "tool_result",
+        "tool_use_id": wire_id(result.call_id, _ID),
+        "content": result_text(result),
+    }
+    return block | {"is_error": True} if result.error else block
+
+
+def _input(part: Part) -> Mapping[str, Any]:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    assert isinstance(part, Image | Document)
+    source = {"type": "url", "url": part.url}
+    if part.url is None:
+        source = {"type": "base64", "media_type": part.media_type, "data": base64_data(part)}
+    if isinstance(part, Image):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, "title": part.name}

@@ -1,0 +1,3 @@
+from surefoot.models.ollama.model import Ollama
+
+__all__ = ["Ollama"]

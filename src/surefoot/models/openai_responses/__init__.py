@@ -1,0 +1,3 @@
+from surefoot.models.openai_responses.model import OpenAIResponses
+
+__all__ = ["OpenAIResponses"]

@@ -1,0 +1,190 @@
+"""The services that speak OpenAI's APIs, and how each departs from them."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from surefoot.core.errors import require
+from surefoot.core.model import Profile
+from surefoot.models.keys import ApiKey, key_from_environment
+from surefoot.models.transport import host_of, is_loopback
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quirks:
+    """The defaults suit a server that nothing is known about."""
+
+    max_tokens_field: str = "max_tokens"
+    seed_field: str | None = "seed"
+    stream_options: bool = True
+    named_tool_choice: bool = True
+    # "alone": a schema in the same request as tools is refused, or keeps the model from calling them.
+    schemas: Literal["with_tools", "alone", "never"] = "alone"
+    strict_schemas: bool = False
+    documents: Literal["file", "document_url", "image_url"] = "file"
+    # Ids of nine letters or digits, and no user message straight after a tool's.
+    mistral_rules: bool = False
+    # "required": messages with calls must have reasoning_content, if only an empty one.
+    reasoning: Literal["replayed", "required", "refused"] = "replayed"
+    signed_calls: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    name: str
+    url: str
+    key_variable: str
+    quirks: Quirks = field(default=Quirks(), kw_only=True)
+    constrained_decoding: bool = field(default=False, kw_only=True)
+    native_tools: bool = field(default=True, kw_only=True)
+    probe: Literal["props", "models"] | None = field(default=None, kw_only=True)
+
+    @property
+    def is_hosted(self) -> bool:
+        return not (self.url and is_loopback(self.url))
+
+    def profile(self, model: str) -> Profile:
+        window = next((size for pattern, size in _WINDOWS if re.match(pattern, model)), None)
+        return Profile(
+            provider=self.name,
+            name=model,
+            native_tools=self.native_tools,
+            constrained_decoding=self.constrained_decoding,
+            context_window=window if self.name in ("openai", "gemini") else None,
+        )
+
+
+# Input limits. A model that is not here has an unknown window until its server refuses a request.
+_WINDOWS = (
+    (r"gpt-4o|gpt-4-turbo|gpt-5[.\d]*-chat", 128_000),
+    (r"gpt-4\.1", 1_047_576),
+    (r"gpt-5(\.[12])?(-|$)", 272_000),
+    (r"o[34](-|$)", 200_000),
+    (r"gemini-(2\.5|3)[.\d]*-(pro|flash)(?!.*(image|tts|audio|live))", 1_048_576),
+)
+
+_OPENAI = Quirks(max_tokens_field="max_completion_tokens", schemas="with_tools", strict_schemas=True)
+_MISTRAL = Quirks(
+    seed_field="random_seed",
+    stream_options=False,
+    strict_schemas=True,
+    documents="document_url",
+    mistral_rules=True,
+)
+_GEMINI = Quirks(seed_field=None, documents="image_url", signed_calls=True)
+_DEEPSEEK = Quirks(schemas="never", reasoning="required")
+_CEREBRAS = Quirks(max_tokens_field="max_completion_tokens", strict_schemas=True)
+_UNNAMED = Quirks(named_tool_choice=False)
+
+OPENAI = Preset(
+    "openai", "https://api.openai.com/v1", "OPENAI_API_KEY", quirks=_OPENAI, constrained_decoding=True
+)
+UNKNOWN = Preset("openai", "", "OPENAI_API_KEY", probe="props")
+PRESETS = {
+    preset.name: preset
+    for preset in (
+        Preset("azure", "", "AZURE_OPENAI_API_KEY", quirks=_OPENAI, constrained_decoding=True),
+        Preset(
+            "cerebras",
+            "https://api.cerebras.ai/v1",
+            "CEREBRAS_API_KEY",
+            quirks=_CEREBRAS,
+            constrained_decoding=True,
+        ),
+        Preset("deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", quirks=_DEEPSEEK),
+        Preset(
+            "gemini",
+            "https://generativelanguage.googleapis.com/v1beta/openai",
+            "GEMINI_API_KEY",
+            quirks=_GEMINI,
+            constrained_decoding=True,
+        ),
+        Preset("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+        Preset(
+            "llama-server",
+            "http://127.0.0.1:8080/v1",
+            "LLAMA_API_KEY",
+            quirks=_UNNAMED,
+            constrained_decoding=True,
+            probe="props",
+        ),
+        Preset(
+            "lmstudio", "http://127.0.0.1:1234/v1", "LM_API_TOKEN", quirks=_UNNAMED, constrained_decoding=True
+        ),
+        Preset(
+            "mistral",
+            "https://api.mistral.ai/v1",
+            "MISTRAL_API_KEY",
+            quirks=_MISTRAL,
+            constrained_decoding=True,
+        ),
+        Preset("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        Preset(
+            "perplexity",
+            "https://api.perplexity.ai",
+            "PERPLEXITY_API_KEY",
+            constrained_decoding=True,
+            native_tools=False,
+        ),
+        Preset("together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+        Preset("vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY", constrained_decoding=True, probe="models"),
+        Preset(
+            "xai",
+            "https://api.x.ai/v1",
+            "XAI_API_KEY",
+            quirks=Quirks(strict_schemas=True),
+            constrained_decoding=True,
+        ),
+    )
+}
+_OTHER_HOSTS = {
+    ".api.openai.com": OPENAI,
+    ".openai.azure.com": PRESETS["azure"],
+    ".services.ai.azure.com": PRESETS["azure"],
+    ".cognitiveservices.azure.com": PRESETS["azure"],
+    ".api.together.ai": PRESETS["together"],
+}
+
+
+def preset_at(url: str) -> Preset | None:
+    """The hosted service that a URL belongs to."""
+    host = host_of(url)
+    hosted = (preset for preset in PRESETS.values() if preset.url and preset.is_hosted)
+    return next((preset for preset in hosted if host_of(preset.url) == host), None) or next(
+        (preset for suffix, preset in _OTHER_HOSTS.items() if f".{host}".endswith(suffix)), None
+    )
+
+
+def locate(
+    base_url: str | None, api_key: ApiKey | None, profile: Profile | None
+) -> tuple[Preset, str, ApiKey]:
+    """The preset, URL and key that a model's options stand for. The host outranks the profile's provider."""
+    named = PRESETS.get(profile.provider) if profile else None
+    url = base_url or (named.url if named else os.environ.get("OPENAI_BASE_URL") or OPENAI.url)
+    if named and named.name == "azure":
+        url = url or os.environ.get("AZURE_OPENAI_ENDPOINT", "").strip()
+        require(url, "Set AZURE_OPENAI_ENDPOINT to the resource's URL, or give it as the base URL.")
+    hosted = preset_at(url)
+    preset = hosted or named or UNKNOWN
+    if preset.name == "azure" and re.fullmatch(r"\w+://[^/?]+/?", url):
+        url = f"{url.rstrip('/')}/openai/v1"
+    if api_key is None:
+        api_key = key_from_environment(preset.key_variable, required=hosted is not None)
+    return preset, url, api_key
+
+
+def auth_headers(preset: Preset, key: str) -> dict[str, str]:
+    if preset.name == "azure" and key and not key.startswith("eyJ"):  # An Entra token is a JWT.
+        return {"api-key": key}
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def quirks_for(preset: Preset, model: str) -> Quirks:
+    """Some rules belong to a family of models, whoever serves it."""
+    quirks = preset.quirks
+    if re.search(r"(mis|mix|minis|magis|devs|codes|pix)tral", model, re.IGNORECASE):
+        quirks = replace(quirks, mistral_rules=True)
+    return replace(quirks, signed_calls=False) if model.startswith("gemini-2") else quirks
