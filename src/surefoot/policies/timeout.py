@@ -65,7 +65,7 @@ class _Timed(ModelWrapper):
                     yield event
                 if reader.is_done:
                     break
-                if (allowed := min(total, patience)) <= 0:
+                if (allowed := min(total, patience)) < 1e-6:  # Rounding can leave too little to wait for.
                     raise self._error("total" if total <= patience else phase)
                 began = clock()
                 await reader.news(began + allowed)
