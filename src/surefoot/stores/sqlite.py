@@ -116,6 +116,7 @@ class SQLiteStore:
         with suppress(StoreError):  # This only gives space back, and the next delete tries again.
             await self._database.run(_compact, is_slow=True)
         await self._database.run(_empty_wal, is_slow=True)
+        self._written = 0
 
     def close(self) -> None:
         """Let go of the file. The store opens it again if it is used after this."""
@@ -127,8 +128,10 @@ class SQLiteStore:
             self._written = 0
             with suppress(StoreError):  # If the disk is full, the write below will say so.
                 await self._database.run(_checkpoint, is_slow=True)
+        # A commit that begins the WAL afresh syncs its header.
+        is_slow = self._fsync or size > _QUICK_BYTES or not self._written
         self._written += size + _COMMIT_BYTES
-        await self._database.run(work, create=True, is_slow=self._fsync or size > _QUICK_BYTES)
+        await self._database.run(work, create=True, is_slow=is_slow)
 
     def _page(self, session: str, start: int, db: Connection) -> tuple[list[Entry], bool]:
         """Some entries from `start` on, and whether there are more."""
