@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from surefoot.core import Approve, Context, Deny, Entry
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 from surefoot.harness.modes import SWITCH
-from surefoot.harness.views import HasStore, replay, store_of
+from surefoot.harness.views import HasStore, ask, replay, store_of
 
 Predicate: TypeAlias = Callable[[ToolCall], object | Awaitable[object]]
 
@@ -89,14 +88,14 @@ class Approval:
 
     async def gate(self, context: Context, call: ToolCall) -> Approve | Deny | None:
         for rule in self._deny:
-            if verdict := await _ask(rule, call):
+            if verdict := await ask(rule, call):
                 return Deny(verdict if isinstance(verdict, str) else "A rule forbids this call.")
         if not context.tools[call.name].approval:
             return None
         if context.view(_Rules).cover(call):
             return Approve()
         for rule in self._approve:
-            verdict = await _ask(rule, call)
+            verdict = await ask(rule, call)
             # "no" and Deny() are true as well, and must not approve.
             require(
                 isinstance(verdict, bool | None), f"An approve rule gave {verdict!r}. Return True or False."
@@ -104,8 +103,3 @@ class Approval:
             if verdict:
                 return Approve()
         return None
-
-
-async def _ask(rule: Predicate, call: ToolCall) -> object:
-    verdict = rule(call)
-    return await verdict if inspect.isawaitable(verdict) else verdict

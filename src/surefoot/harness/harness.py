@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from surefoot.core.errors import require
 from surefoot.harness.approval import Approval, StandingRule
+from surefoot.harness.compaction import Compaction
+from surefoot.harness.evaluators import Evaluator, Evaluators, OpenTodos
 from surefoot.harness.history import History
-from surefoot.harness.instructions import Instructions
+from surefoot.harness.instructions import Ahead, Instructions
+from surefoot.harness.memory import FileMemory
 from surefoot.harness.modes import Modes
+from surefoot.harness.search import WebSearch
+from surefoot.harness.skills import Skills
 from surefoot.harness.todo import Todo, TodoItem
 from surefoot.harness.views import HasStore
+from surefoot.harness.workspace.confine import real_folder
+from surefoot.telemetry import Tracing
 
 P = TypeVar("P")
 
@@ -30,21 +36,44 @@ class Harness:
     def __init__(
         self,
         *,
-        instructions: str | bool | None = None,
+        instructions: Instructions | str | bool | None = None,
         working_directory: str | os.PathLike[str] = ".",
         history: History | bool = True,
         todo: Todo | bool = True,
         modes: Modes | bool = True,
+        memory: FileMemory | bool = True,
+        skills: Skills | bool = True,
+        search: WebSearch | bool = True,
         approval: Approval | bool = True,
+        evaluators: Evaluators | Sequence[Evaluator] | bool = False,
+        compaction: Compaction | bool = True,
+        tracing: Tracing | bool = True,
     ) -> None:
-        self.working_directory = Path(working_directory).expanduser().resolve()
+        here = self.working_directory = real_folder(working_directory, "The working directory")
         if isinstance(instructions, bool):
             instructions = None if instructions else ""
-        self.history = _part("history", history, History)
+        if isinstance(evaluators, Sequence):
+            evaluators = Evaluators(*evaluators) if evaluators else False
         self.todo = _part("todo", todo, Todo)
         self.modes = _part("modes", modes, Modes)
+        self.memory = _part("memory", memory, FileMemory, lambda: FileMemory(working_directory=here))
+        notes = [self.memory.root] if self.memory else []
+        self.skills = _part("skills", skills, Skills, lambda: Skills(working_directory=here, exclude=notes))
         self.approval = _part("approval", approval, Approval)
-        parts = (self.modes, self.history, self.todo, self.approval, Instructions(instructions))
+        parts = (
+            # An agent traces by default, unless one of its extensions is a Tracing.
+            None if tracing is True else _part("tracing", tracing, Tracing) or _NoTracing(),
+            self.modes,
+            _part("history", history, History),
+            _part("evaluators", evaluators, Evaluators, lambda: Evaluators(OpenTodos())),
+            self.todo,
+            self.skills and Ahead(self.skills),
+            _part("search", search, WebSearch),
+            self.approval,
+            instructions if isinstance(instructions, Instructions) else Instructions(instructions),
+            _part("compaction", compaction, Compaction),  # Late, so that it measures what the others add.
+            self.memory,  # It repeats its index when it sees that compaction has dropped it.
+        )
         self.extensions = tuple(part for part in parts if part is not None)
 
     async def todos(self, agent: HasStore, session: str) -> list[TodoItem]:
@@ -66,6 +95,10 @@ class Harness:
     async def revoke(self, agent: HasStore, session: str, rule: StandingRule | str) -> None:
         """Drop a standing rule, given as such or by its id."""
         await _on("approval", self.approval).revoke(agent, session, rule)
+
+
+class _NoTracing(Tracing):
+    wrap_run = wrap_tool = wrap_model = None  # type: ignore[assignment]
 
 
 def _part(option: str, value: P | bool, kind: type[P], default: Callable[[], P] | None = None) -> P | None:

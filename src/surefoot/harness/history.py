@@ -8,7 +8,7 @@ from typing import Literal
 
 from surefoot.core import Context
 from surefoot.core.errors import require
-from surefoot.core.model import Request
+from surefoot.core.model import Request, Settings
 from surefoot.harness.views import boundary, offset
 
 _FIELDS = ("conversation", "previous_response_id")
@@ -47,5 +47,10 @@ class History:
         )
         require(self._choice == "warn", problem)
         warnings.warn(f"{problem} It is left out of the request.", stacklevel=1)
-        rest = {name: value for name, value in extra.items() if name not in _FIELDS}
-        return replace(request, settings=replace(request.settings, extra=rest))
+        return replace(request, settings=without_server_conversation(request.settings))
+
+
+def without_server_conversation(settings: Settings) -> Settings:
+    return replace(
+        settings, extra={name: value for name, value in settings.extra.items() if name not in _FIELDS}
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from surefoot.core import Context
 from surefoot.core.errors import require
@@ -24,4 +25,22 @@ class Instructions:
         self._text = DEFAULT_INSTRUCTIONS if text is None else text.strip()
 
     def prepare(self, context: Context, request: Request) -> Request:
-        return replace(request, instructions="\n\n".join(filter(None, (self._text, request.instructions))))
+        return _preceded(request, self._text)
+
+
+class Ahead:
+    """A part whose additions to the instructions go before the caller's."""
+
+    def __init__(self, part: Any) -> None:
+        self._part = part
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_part"), name)
+
+    def prepare(self, context: Context, request: Request) -> Request:
+        own = self._part.prepare(context, replace(request, instructions=""))
+        return _preceded(replace(own, instructions=request.instructions), own.instructions)
+
+
+def _preceded(request: Request, text: str) -> Request:
+    return replace(request, instructions="\n\n".join(filter(None, (text, request.instructions))))

@@ -12,6 +12,7 @@ from surefoot.core.errors import require
 from surefoot.core.messages import Message, ToolCall
 from surefoot.core.model import Request, ToolSpec
 from surefoot.core.tools import Tool
+from surefoot.harness.memory import FileMemory
 from surefoot.harness.todo import Todo
 from surefoot.harness.views import HasStore, offset, replay, store_of
 
@@ -51,12 +52,14 @@ class ModeState:
         self.name: str | None = None
         self.told: str | None = None
         self.notice = ""
+        self.is_read_only = False
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == "mode.set":
             self.name = entry.data["mode"]
         elif entry.kind == "mode.told":
             self.told, self.notice = entry.data["mode"], entry.data["notice"]
+            self.is_read_only = entry.data["read_only"]
 
 
 class Modes:
@@ -100,7 +103,7 @@ class Modes:
         history, shown = context.messages, request.messages
         end = len(history) + offset(history, shown)
         notice = f"The mode is now {mode.name}. {mode.instructions}".strip()
-        context.record("mode.told", {"mode": mode.name, "notice": notice})
+        context.record("mode.told", {"mode": mode.name, "notice": notice, "read_only": mode.read_only})
         context.send(Message.harness(notice))
         return replace(request, messages=[*shown[:end], context.messages[-1], *shown[end:]])
 
@@ -154,4 +157,4 @@ def _refusal(mode: Mode, tool: Tool) -> Deny | None:
 
 def _keeps_notes(tool: Tool) -> bool:
     # By owner, as any tool might be named "todo".
-    return isinstance(getattr(tool.function, "__self__", None), Todo)
+    return isinstance(getattr(tool.function, "__self__", None), Todo | FileMemory)

@@ -1,7 +1,8 @@
-"""What the parts share: reading a conversation from outside a run, and finding the history in a request."""
+"""What the parts share, such as reading a conversation from outside a run."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -39,6 +40,12 @@ async def replay(agent: HasStore, session: str, factory: Callable[[], V]) -> V:
     for entry in waiting:
         view.apply(entry)
     return view
+
+
+async def ask(function: Callable[..., object], *arguments: object) -> object:
+    """Call a function of the user's, sync or async."""
+    value = function(*arguments)
+    return await value if inspect.isawaitable(value) else value
 
 
 def offset(history: Sequence[Message], shown: Sequence[Message]) -> int:
