@@ -16,6 +16,7 @@ from surefoot.harness import (
     Mode,
     Modes,
     OpenTodos,
+    Skills,
     Todo,
 )
 from surefoot.models import OpenAIChat
@@ -89,6 +90,15 @@ async def test_each_part_has_a_switch(folder):
     parts = "instructions history todo modes memory skills search approval evaluators compaction tracing"
     await Agent(model, extensions=[Harness(**dict.fromkeys(parts.split(), False))]).run("Go")
     assert (model.requests[0].tools, model.requests[0].instructions) == ((), "")
+
+
+def test_a_note_never_becomes_a_skill_and_the_given_part_is_unchanged(folder):
+    note = folder / "agent-file-memory/s/skills/greet/SKILL.md"
+    note.parent.mkdir(parents=True)
+    note.write_text("---\nname: greet\ndescription: Greets people.\n---\nSay hello.\n")
+    own = Skills()
+    assert Harness().skills.available() == Harness(skills=own).skills.available() == {}
+    assert list(own.available()) == ["greet"]
 
 
 async def test_memory_works_in_plan_mode_in_the_folder_of_construction(folder, monkeypatch):
