@@ -11,7 +11,7 @@ from surefoot.core.conversation import Conversation, V
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, ToolCall
-from surefoot.core.model import Model, Request, Response, complete
+from surefoot.core.model import Model, Request, Response, Usage, complete
 from surefoot.core.result import Decision, Result, Status
 from surefoot.core.store import Entry, Store
 
@@ -119,8 +119,12 @@ class Context:
         """Make a model call on the side, such as for a summary. Its usage counts towards the run's."""
         response = await complete(model or self.model, request)
         if response.usage:
-            self._conversation.add("usage", asdict(response.usage))
+            self.add_usage(response.usage)
         return response
+
+    def add_usage(self, usage: Usage) -> None:
+        """Count tokens that were spent elsewhere on this run's behalf, such as by another agent."""
+        self._conversation.add("usage", asdict(usage))
 
     def result(self, status: Status, text: str, **fields: Any) -> Result:
         """A result that carries this run's session, usage and interventions."""

@@ -79,6 +79,8 @@ class Extension(Protocol):
     It may also have `tools` (a list, or a method from the context to a list), `extensions` (parts that
     follow it in the list), and `__aenter__` with `__aexit__`. The first extension is the outermost,
     but one with `innermost = True` goes after the others in its list, wherever it stands.
+    In a `tools` method, `context.tools` holds the tools of the agent and of the extensions before it,
+    or of all the others if it has `tools_last = True`.
     One instance serves many runs at once, so run state belongs in the log: see `Context.record`.
     """
 

@@ -11,7 +11,7 @@ from typing import Any
 from surefoot.core import records
 from surefoot.core.batch import BatchRunner
 from surefoot.core.context import Context, RunState
-from surefoot.core.errors import ModelError, RunIncomplete, require
+from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, require
 from surefoot.core.events import Intervention, Retraction, StepStarted, TextDelta
 from surefoot.core.extension import Continue, Step, Stop, hooks, settle
 from surefoot.core.messages import Message, ToolCall, new_id
@@ -42,7 +42,7 @@ class Loop:
         self._after_step = hooks(setup.extensions, "after_step")[::-1]
         self._tool_sources = [
             source if callable(source) else toolbox(source).values()
-            for extension in setup.extensions
+            for extension in sorted(setup.extensions, key=lambda e: getattr(e, "tools_last", False) is True)
             if (source := getattr(extension, "tools", None))
         ]
         self._shown = 0  # Characters of the current reply that went out as deltas.
@@ -61,7 +61,7 @@ class Loop:
             proceed = functools.partial(wrap, self._context, proceed)
         try:
             result = await proceed()
-        except ModelError:
+        except (ModelError, PolicyError):
             await self._log.flush()
             raise
         await self._log.flush()
@@ -183,6 +183,8 @@ class Loop:
     async def _gather_tools(self) -> None:
         tools: list[Any] = list(self._setup.tools.values())
         for source in self._tool_sources:
+            if callable(source):
+                self._state.tools = toolbox(tools)  # It may need to know which names are taken.
             tools += await settle(source(self._context)) if callable(source) else source
         self._state.tools = toolbox(tools)
 
