@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -25,10 +26,11 @@ from surefoot.core.result import Decision, Result
 from surefoot.core.store import Entry, MemoryStore, Store
 from surefoot.core.streaming import Event, RunStream
 from surefoot.core.threads import run_blocking
-from surefoot.core.tools import ToolLike, ToolOptions, toolbox
+from surefoot.core.tools import Tool, ToolLike, ToolOptions, toolbox
 from surefoot.models import resolve_model
 from surefoot.policies import Policy
 from surefoot.policies.defaults import SharedBudget, with_defaults
+from surefoot.telemetry import Tracing
 
 
 class RunOptions(TypedDict, total=False):
@@ -79,6 +81,7 @@ class Agent:
 
             store = open_store(store)
         self.store: Store = MemoryStore() if store is None else store
+        self._has_own_store = store is not None
         self.max_steps = max_steps
 
         options = tool_options or ToolOptions()
@@ -87,6 +90,9 @@ class Agent:
         typed = [] if output in (None, str) else [TypedOutput(output)]
         paging = Paging(options.max_result_length, shrink=bool(control))
         parts = flatten([SharedBudget(self.model), paging, *extensions, *typed, *hardening])
+        # Tracing goes outermost, where it sees how a run really ends.
+        tracing = [part for part in parts if isinstance(part, Tracing)]
+        parts = [*(tracing or [Tracing()]), *(part for part in parts if not isinstance(part, Tracing))]
         listed = [tool for part in parts if not callable(own := getattr(part, "tools", ())) for tool in own]
         self._setup = Setup(
             instructions=instructions or "",
@@ -137,6 +143,38 @@ class Agent:
         """The messages of a conversation, oldest first."""
         async with self._conversations.open(_session(session, None)) as log:
             return list(log.messages)
+
+    def as_tool(
+        self,
+        *,
+        description: str,
+        name: str | None = None,
+        approval: bool = False,
+        read_only: bool = False,
+        timeout: float | None = None,
+    ) -> Tool:
+        """This agent as another agent's tool. Each call is a conversation of its own, with no time limit.
+
+        `description` tells the calling model what to hand over. `read_only` is your word that no tool
+        of this agent changes anything: it may then run in plan mode, and beside other calls.
+        """
+        from surefoot.harness.subagent import delegate
+
+        return delegate(
+            self._for_caller,
+            name=name or self.name,
+            description=description,
+            approval=approval,
+            read_only=read_only,
+            timeout=timeout,
+        )
+
+    def _for_caller(self, store: Store) -> Self:
+        if self._has_own_store:
+            return self
+        guest = copy.copy(self)
+        guest.store, guest._conversations = store, ConversationCache(store)
+        return guest
 
     async def __aenter__(self) -> Self:
         """Keep the extensions open between runs, such as a connection to a tool server."""
