@@ -1,0 +1,54 @@
+"""Every test in this folder is marked `fleet`. One that stops a server need not start it again."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.services import Postgres, Temporal, Valkey
+
+
+def pytest_itemcollected(item):
+    if Path(__file__).parent in item.path.parents:
+        item.add_marker(pytest.mark.fleet)
+
+
+@pytest.fixture(scope="session")
+def _postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _valkey():
+    with Valkey() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _temporal():
+    with Temporal() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(_postgres):
+    _postgres.start()
+    return _postgres
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty PostgreSQL database."""
+    return postgres.new_database()
+
+
+@pytest.fixture
+def valkey(_valkey):
+    _valkey.start()
+    return _valkey
+
+
+@pytest.fixture
+def temporal(_temporal):
+    _temporal.start()
+    return _temporal
