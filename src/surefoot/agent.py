@@ -75,7 +75,8 @@ class Agent:
             hasattr(model, "stream") and hasattr(model, "profile"),
             'model takes a string such as "openai:NAME", or an object with stream() and profile.',
         )
-        self.model = with_defaults(model, policies)
+        self.model = model
+        self._guarded_model = with_defaults(model, policies)
         if isinstance(store, str):
             from surefoot.stores import open_store
 
@@ -89,7 +90,7 @@ class Agent:
         hardening = [Control()] if control is True else [control] if control else []
         typed = [] if output in (None, str) else [TypedOutput(output)]
         paging = Paging(options.max_result_length, shrink=bool(control))
-        parts = flatten([SharedBudget(self.model), paging, *extensions, *typed, *hardening])
+        parts = flatten([SharedBudget(self._guarded_model), paging, *extensions, *typed, *hardening])
         # Tracing goes outermost, where it sees how a run really ends.
         tracing = [part for part in parts if isinstance(part, Tracing)]
         parts = [*(tracing or [Tracing()]), *(part for part in parts if not isinstance(part, Tracing))]
@@ -225,7 +226,7 @@ class Agent:
                 name=self.name,
                 max_steps=self.max_steps,
                 deps=options.get("deps"),
-                model=self.model,
+                model=self._guarded_model,
                 emit=emit,
             )
             return await Loop(setup, state).run(one_step=one_step)

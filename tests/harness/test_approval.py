@@ -6,7 +6,6 @@ from surefoot import Agent, Harness, Status, ToolCall, ToolContext, tool
 from surefoot.core import ApprovalRequest, ApprovalRequired, ConfigurationError, Decision
 from surefoot.harness import Approval
 from surefoot.testing import ScriptedModel
-from tests.support.scripts import requests_of
 
 
 def pay(value):
@@ -74,7 +73,7 @@ async def test_a_batch_waits_for_all_its_answers_and_a_denial_makes_no_rule():
         session="s", decisions=[Decision(id=second.id, approved=False, reason="Dear.", always="tool")]
     )
     assert (paid, await part.rules(agent, "s")) == ([1], [])
-    assert "Dear." in requests_of(agent)[-1].messages[-1].results[1].content
+    assert "Dear." in agent.model.requests[-1].messages[-1].results[1].content
 
 
 async def test_an_answer_to_a_sub_agent_makes_no_rule_for_the_callers_tool_of_that_name():
@@ -94,7 +93,7 @@ async def test_automatic_rules_and_denial_wins():
     part = Approval(approve=[is_small], deny=[lambda call: call.arguments["value"] == 13 and "Unlucky."])
     agent, _, paid = shop([pay(1), pay(13)], pay(50), part=part)
     assert ((await agent.run("Pay")).status, paid) == (Status.NEEDS_APPROVAL, [1])
-    assert requests_of(agent)[1].messages[-1].results[1].content == "Denied: Unlucky."
+    assert agent.model.requests[1].messages[-1].results[1].content == "Denied: Unlucky."
 
 
 async def test_only_true_approves():

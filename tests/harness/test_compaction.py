@@ -10,7 +10,6 @@ from surefoot.core import ContextLengthError, Profile, ServerError, Usage
 from surefoot.harness import Compaction
 from surefoot.models import OpenAIChat
 from surefoot.testing import ScriptedModel
-from tests.support.scripts import requests_of
 from tests.support.server import Chat, call, error
 from tests.test_scenarios import assert_valid
 
@@ -111,7 +110,7 @@ def reading(count, **arguments):
 async def test_results_shrink_before_anything_is_summarized_and_messages_stay_the_same_objects():
     agent = reader(reading(10, size=3000), window=8000, summary=AssertionError("No summary is needed."))
     assert kinds(await agent.run(TASK)) == ["compaction"]
-    requests = [request.messages for request in requests_of(agent)]
+    requests = [request.messages for request in agent.model.requests]
     first, *_, last = (result.content for message in requests[-1] for result in message.results)
     assert first.startswith("Page 0") and len(first) <= 200 and len(last) > 3000
     pairs = itertools.pairwise(requests)
@@ -123,7 +122,7 @@ async def test_excerpts_stand_in_for_a_summary_that_fails(summary):
     agent = reader(reading(20), summary=summary)
     result = await agent.run(TASK)
     assert result.text == "Read." and "summary_failed" in kinds(result)
-    task, notes = requests_of(agent)[-1].messages[:2]
+    task, notes = agent.model.requests[-1].messages[:2]
     assert task.text == TASK and "page gave: Page" in notes.text
 
 
@@ -132,21 +131,21 @@ async def test_another_agent_resumes_with_the_same_view():
     await first.run(TASK, session="s")
     second = reader("Yes.", summary=AssertionError("The summary is in the log."), store=first.store)
     await second.run("Sure?", session="s")
-    before, after = requests_of(first)[-1].messages, requests_of(second)[0].messages
+    before, after = first.model.requests[-1].messages, second.model.requests[0].messages
     assert "Notes." in before[1].text and list(after[: len(before)]) == list(before)
 
 
 async def test_a_call_too_big_for_the_context_leaves_it_with_its_result():
     agent = reader(reading(1, note="n" * 50_000))
     assert (await agent.run(TASK)).text == "Read."
-    assert [message.role for message in requests_of(agent)[-1].messages] == ["user", "user"]
+    assert [message.role for message in agent.model.requests[-1].messages] == ["user", "user"]
 
 
 async def test_the_first_task_outlives_later_prompts():
     agent = reader(lambda request: "Yes. " * 150)
     for prompt in (TASK, *["Go on"] * 15):
         await agent.run(prompt, session="s")
-    shown = requests_of(agent)[-1].messages
+    shown = agent.model.requests[-1].messages
     assert len(shown) < 25 and (shown[0].text, shown[-1].text) == (TASK, "Go on")
 
 
@@ -154,7 +153,7 @@ async def test_a_prompt_that_cannot_fit_fails_at_once():
     agent = reader(ContextLengthError("Too long."))
     with pytest.raises(ContextLengthError):
         await agent.run("word " * 10_000)
-    assert len(requests_of(agent)) == 1
+    assert len(agent.model.requests) == 1
 
 
 class Frame:
@@ -175,7 +174,7 @@ async def test_what_an_outer_extension_changed_stays_changed(outer, head, tail):
     summaries = []
     agent = reader(reading(20), extensions=[outer()], summary=lambda r: summaries.append(r) or "Notes.")
     await agent.run(TASK)
-    shown = requests_of(agent)[-1].messages
+    shown = agent.model.requests[-1].messages
     assert [message.text for message in shown[: len(head)]] == head and shown[-1].text == tail
     assert "Notes." in shown[len(head)].text
     assert (TASK in repr(summaries)) == (outer is Frame)

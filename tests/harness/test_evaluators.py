@@ -4,7 +4,6 @@ from surefoot import Agent, Harness, Status, ToolCall
 from surefoot.core import ConfigurationError, RunIncomplete, ServerError
 from surefoot.harness import CompletionMarker, Evaluators, ModelJudge
 from surefoot.testing import ScriptedModel
-from tests.support.scripts import requests_of
 
 
 def agent_with(evaluators, *script, **options):
@@ -17,7 +16,7 @@ async def test_a_function_sends_the_model_back_with_its_feedback():
 
     agent = agent_with([has_unit], "42.", "42 km.")
     result = await agent.run("How far?")
-    told = requests_of(agent)[1].messages[-1]
+    told = agent.model.requests[1].messages[-1]
     assert (result.text, told.text, told.origin) == ("42 km.", "Give the unit.", "harness")
     assert [item.kind for item in result.interventions] == ["evaluator"]
 
@@ -41,9 +40,9 @@ async def test_a_fresh_context_holds_the_task_the_feedback_and_the_todos():
     part = Evaluators(CompletionMarker(), fresh_context=True)
     agent = agent_with(part, add, "Half way.", complete, "42. DONE")
     await agent.run("How far?", session="s")
-    task, feedback = requests_of(agent)[2].messages
+    task, feedback = agent.model.requests[2].messages
     assert task.text == "How far?" and "DONE" in feedback.text and "[ ] 1. Measure" in feedback.text
-    assert [m.role for m in requests_of(agent)[3].messages] == ["user", "user", "assistant", "tool"]
+    assert [m.role for m in agent.model.requests[3].messages] == ["user", "user", "assistant", "tool"]
     assert "Half way." in [message.text for message in await agent.history("s")]
 
 
@@ -73,7 +72,7 @@ async def test_a_model_judges():
     judge = ScriptedModel("FAIL: Give the unit.", "<think>Hm.</think>**Pass**")
     agent = agent_with([ModelJudge("It has a unit.", model=judge)], "42.", "42 km.")
     assert (await agent.run("How far?")).text == "42 km."
-    assert requests_of(agent)[1].messages[-1].text == "Give the unit."
+    assert agent.model.requests[1].messages[-1].text == "Give the unit."
     assert (
         "How far?" in judge.requests[0].messages[0].text
         and "It has a unit." in judge.requests[0].instructions

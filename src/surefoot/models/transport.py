@@ -14,7 +14,7 @@ from surefoot.core.errors import ConfigurationError, ModelConnectionError, requi
 if TYPE_CHECKING:
     import httpx2
 
-CONNECT_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 5.0
 
 _Pool = dict[tuple[bool, bool, str | None], "httpx2.AsyncClient"]
 _pools: dict[asyncio.AbstractEventLoop, tuple[_Pool, AsyncGenerator[None, None]]] = {}

@@ -28,7 +28,7 @@ class Tracing:
     """Reports runs to OpenTelemetry, through the global providers unless others are given.
 
     `model_spans=False` drops the `chat` spans and keeps all else. `capture_content` adds prompts, replies,
-    arguments and results to the spans. Put it first among the extensions, so that it sees how a run ends.
+    arguments and results to the spans.
     """
 
     def __init__(
