@@ -37,6 +37,7 @@ def failure(serve):
         (error(429, "Too many tokens per minute. Reduce the length."), errors.ProviderRateLimitError),
         (error(429, "Request too large for m: limit 9, requested 99."), errors.ContextLengthError),
         (error(413, "Too big", code="rate_limit_exceeded"), errors.ContextLengthError),
+        (error(400, "Parallel tool calls are not supported"), errors.BadRequestError),
         (error(402, "Pay up"), errors.NoCreditError),
         (anthropic(400, "invalid_request_error", "Your credit balance is too low."), errors.NoCreditError),
         (

@@ -104,3 +104,11 @@ async def test_a_new_pdf_is_refused_and_an_old_one_is_mentioned(serve):
 def test_ollama_host_in_its_usual_forms(monkeypatch, host, url):
     monkeypatch.setenv("OLLAMA_HOST", host)
     assert repr(Ollama("qwen3")) == f"<Ollama qwen3 at {url}>"
+
+
+async def test_a_model_that_was_missing_at_first_is_asked_about_again(serve):
+    model, server = connect(serve, "ollama", routes={"/api/show": Raw({"error": "not found"}, 404)})
+    await model.load()
+    server.routes |= showing(capabilities=["completion"])
+    await model.load()
+    assert not model.profile.native_tools

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
+from surefoot import Agent
 from surefoot.core.errors import BadRequestError
 from surefoot.core.messages import Document, Image, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
 from surefoot.core.model import Profile, Settings
 from surefoot.models.history import paired
-from tests.models.providers import APIS, HELLO, READ, ask, connect, exchange, validate
+from tests.models.providers import APIS, HELLO, READ, ask, connect, exchange, lines, validate
 
 every_api = pytest.mark.parametrize("api", APIS)
 PICTURE, PDF = Image(data=b"\x89PNG"), Document(data=b"%PDF-1.7")
@@ -241,3 +242,13 @@ async def test_hosted_search_needs_the_request_and_the_profile(sent):
     assert (await sent("responses", hosted_search=True))["tools"] == [{"type": "web_search"}]
     assert "tools" not in await sent("responses")
     assert "tools" not in await sent("anthropic", hosted_search=True, model={"profile": Profile()})
+
+
+async def test_an_agents_schema_is_described_only_once(serve):
+    def ready() -> bool:
+        """Say whether the order is ready."""
+        return True
+
+    model, server = connect(serve, "ollama", lines({"message": {"content": '{"count": 2}'}, "done": True}))
+    assert (await Agent(model, tools=[ready], output=Line).run("How many?")).output == Line(count=2)
+    assert server.requests[0]["messages"][0]["content"].count('"minimum"') == 1

@@ -31,7 +31,7 @@ _TOO_LONG = (
 )
 _NO_TOOLS = (
     r"not support (tools|tool (use|call)|function call)"
-    r"|\b(tool|function)[s_ ]?(use|call\w*)?`? (is |are )?not supported"
+    r"|(?<!parallel )(?<!forced )\b(tool|function)[s_ ]?(use|call\w*)?`? (is |are )?not supported"
     r"|no endpoints found that support tool|tool choice requires --enable-auto|tools param requires --jinja"
 )
 _BAD_REQUEST = r"invalid|not_found|content_(filter|policy)|policy_violation|unsupported|tool_use_failed"

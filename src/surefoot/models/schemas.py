@@ -35,7 +35,9 @@ def parameters(tool: ToolSpec) -> Schema:
 
 def with_schema(instructions: str, schema: Mapping[str, Any]) -> str:
     """For a schema that the server cannot enforce in this request."""
-    text = dumps(schema).decode()
+    text = json.dumps(json.loads(dumps(schema)), ensure_ascii=False)
+    if text in instructions:
+        return instructions
     return f"{instructions}\n\nYour final answer must be only JSON that fits this schema: {text}".lstrip()
 
 

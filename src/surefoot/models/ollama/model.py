@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.core.errors import ModelError
-from surefoot.core.model import Profile, Request
+from surefoot.core.model import Profile, Request, Response
 from surefoot.models.http_model import HTTPModel
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.ollama.decode import OllamaDecoder
@@ -56,7 +56,7 @@ class Ollama(HTTPModel):
             proxy=proxy,
         )
         self._can_think = True
-        self._is_known = False
+        self._is_known = self._has_answered = False
 
     async def load(self) -> None:
         """Ask the server what the model can do, and how long a context it was trained for."""
@@ -64,7 +64,9 @@ class Ollama(HTTPModel):
             return
         shown = await self._probe(self._endpoint.url("/api/show"), dumps({"model": self.profile.name}))
         if not shown:
-            return  # The model may yet be pulled, or the server started.
+            # The model may yet be pulled, or the server started. One that has answered will never tell.
+            self._is_known = self._has_answered
+            return
         profile = replace(self.profile, context_window=self._context_window(shown))
         if isinstance(capabilities := shown.get("capabilities"), list):
             self._can_think = "thinking" in capabilities
@@ -81,6 +83,10 @@ class Ollama(HTTPModel):
         default = int(own[1]) if own else trained if self._is_cloud else None
         wanted = self.profile.context_window or default or DEFAULT_CONTEXT
         return min(wanted, trained or wanted)
+
+    def _observe(self, response: Response) -> None:
+        super()._observe(response)
+        self._has_answered = True
 
     def _explain(self, error: ModelError) -> str:
         if error.status == 404 and re.search("model .* not found", str(error)):
