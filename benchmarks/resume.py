@@ -51,7 +51,7 @@ async def resuming(folder):
     source = MemoryStore()
     await agent(source, 50).run("Read.", session="turn")
     turn, base = await source.read("turn"), None
-    for size in (1_000, 10_000, 100_000):
+    for size in (1_000, 10_000, 40_000):
         path, entries = folder / f"{size}.db", turn * round(size / len(turn))
         await SQLiteStore(path).append("long", entries, expected=0)
         cost = min([await cpu_ms(agent(SQLiteStore(path), 0), "long") for _ in range(3)])

@@ -130,6 +130,12 @@ async def test_a_fork_takes_sub_agents_and_settings_but_no_waiting_message(store
     assert (await agent.run(session="early")).text == "Another way."
 
 
+async def test_a_sub_agent_with_a_numbered_name_is_taken_along(store):
+    await store.append("a/c1~2", await store.read("a/notes"), expected=0)
+    await import_session(store, await export_session(store, "a"), session="b")
+    assert await store.read("b/c1~2") == await store.read("a/notes")
+
+
 async def test_a_fork_gets_around_a_damaged_entry(store):
     length = len(await store.read("a/notes"))
     await store.append("a/notes", [Entry("reply", {})], expected=length)

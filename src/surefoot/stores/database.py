@@ -61,7 +61,7 @@ class Database:
                             return self._attempt(work, create)
                     finally:
                         self._lock.release()
-                return await _to_the_end(lambda: self._attempt(work, create))
+                return await to_the_end(lambda: self._attempt(work, create))
             except Busy as busy:
                 deadline = deadline or time.monotonic() + self._timeout
                 if time.monotonic() >= deadline:
@@ -98,7 +98,7 @@ class Database:
                 raise StoreError(f"Cannot use {self.path}: {error.strerror}. {_OTHER_REMEDY}") from error
 
 
-async def _to_the_end(function: Callable[[], T]) -> T:
+async def to_the_end(function: Callable[[], T]) -> T:
     """Run on a thread. A cancellation waits for it, so that no write lands after its caller has left."""
     running = threading.Lock()
     is_abandoned = False

@@ -20,8 +20,14 @@ class Snapshot:
 
 def children(session: str, entries: Iterable[Entry], names: Collection[str]) -> list[str]:
     """The log decides, not the slash: "team/billing" is no part of "team" unless a call has that id."""
-    found = (f"{session}/{call_id}" for call_id in _call_ids(entries))
-    return list(dict.fromkeys(name for name in found if name in names))
+    found = []
+    for call_id in _call_ids(entries):
+        name, attempt = f"{session}/{call_id}", 1
+        while name in names:  # A sub-agent that finds its name taken adds "~2", "~3" and so on.
+            found.append(name)
+            attempt += 1
+            name = f"{session}/{call_id}~{attempt}"
+    return list(dict.fromkeys(found))
 
 
 def _call_ids(entries: Iterable[Entry]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.store import MemoryStore, Store
+from surefoot.stores.postgres import PostgresStore
 from surefoot.stores.sqlite import SQLiteStore
 
 
@@ -27,14 +28,16 @@ def _sqlite(url: str) -> Store:
 # By scheme: how to open such a URL, and an example for error messages.
 _SCHEMES: dict[str, tuple[Callable[[str], Store], str]] = {
     "sqlite": (_sqlite, "sqlite:///runs.db"),
+    "postgresql": (PostgresStore, "postgresql://user@host/database"),
     "memory": (_memory, "memory:"),
 }
+_ALIASES = {"postgres": "postgresql"}
 
 
 def open_store(url: str) -> Store:
-    """The store at "sqlite:///relative.db", "sqlite:////absolute.db" or "memory:"."""
+    """The store at "sqlite:///relative.db", "sqlite:////absolute.db", "postgresql://…" or "memory:"."""
     match = re.match(r"([a-zA-Z][\w+.-]+):", url) if isinstance(url, str) else None
-    if match and (known := _SCHEMES.get(match[1].lower())):
+    if match and (known := _SCHEMES.get(_ALIASES.get(scheme := match[1].lower(), scheme))):
         return known[0](url)
     # The rest of the URL may hold a password, so it is not repeated.
     problem = f"There is no {match[1]!r} store" if match else "A store is named by a URL"

@@ -1,0 +1,113 @@
+"""A store in PostgreSQL, for workers on many machines."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from uuid import UUID, uuid4
+
+from surefoot.core.errors import StoreError, require
+from surefoot.core.store import Entry, SessionInfo, check_position
+from surefoot.stores import codec
+from surefoot.stores.postgres_pool import Pool
+
+_MAX_WRITE = 500_000_000  # Bytes. The server drops a connection that sends 1 GB at once.
+
+# The length, with up to 1,000 entries or about 4 MB, so that no one statement takes long.
+_PAGE = """
+SELECT length, position, body FROM surefoot_sessions LEFT JOIN (
+    SELECT position, body, sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS before
+    FROM surefoot_log WHERE session = %s AND position >= %s AND position < %s::bigint + 1000
+) AS page ON before < 4000000 WHERE id = %s ORDER BY position
+"""
+
+
+class PostgresStore:
+    """Keeps conversations in the database at a "postgresql://" URL, and makes its tables on first use.
+
+    Each event loop uses up to `connections` at a time. `timeout` is how many seconds to wait for an answer,
+    or for a server that has gone away to return.
+    """
+
+    def __init__(self, url: str, *, connections: int = 10, timeout: float = 10.0) -> None:
+        require(type(connections) is int and connections > 0, "connections must be a whole number above 0.")
+        require(
+            isinstance(timeout, int | float) and 0 < timeout < math.inf,
+            "timeout must be a number of seconds, more than 0.",
+        )
+        self._pool = Pool(url, size=connections, timeout=timeout)
+
+    def __repr__(self) -> str:
+        return f"<PostgresStore {self._pool.where}>"
+
+    async def read(self, session: str, *, start: int = 0) -> Sequence[Entry]:
+        key, entries = _key(session), list[Entry]()
+        while rows := await self._pool.run(_PAGE, (key, start, start, key)):
+            length = rows[0][0]
+            if start >= length:
+                break
+            for _, position, body in rows:
+                if position != start:
+                    raise self._damaged(session)
+                entries.append(self._decode(session, body))
+                start += 1
+            if start >= length:
+                break
+        return entries
+
+    async def append(self, session: str, entries: Sequence[Entry], *, expected: int, taken: int = 0) -> None:
+        bodies = [codec.encode(entry) for entry in entries]
+        times = (float(entries[0].time), float(entries[-1].time)) if entries else (0.0, 0.0)
+        [(found,)] = await self._pool.run(
+            "CALL surefoot_append(%s, %s, %b, %b, %s, %s, %s, %s, NULL)",
+            (_key(session), uuid4(), codec.to_bytes(session), bodies, *times, expected, taken),
+            upload=_size(bodies),
+        )
+        check_position(session, found, expected)
+
+    async def post(self, session: str, entry: Entry) -> None:
+        body = codec.encode(entry)
+        values = (_key(session), uuid4(), body)
+        await self._pool.run("CALL surefoot_post(%s, %s, %b)", values, upload=_size([body]))
+
+    async def inbox(self, session: str) -> Sequence[Entry]:
+        query = "SELECT body FROM surefoot_inbox WHERE session = %s AND taken_by IS NULL ORDER BY number"
+        return [self._decode(session, body) for (body,) in await self._pool.run(query, (_key(session),))]
+
+    async def sessions(self) -> Sequence[SessionInfo]:
+        query = "SELECT name, length, created, updated FROM surefoot_sessions ORDER BY updated DESC, name"
+        return [
+            SessionInfo(session=codec.from_bytes(name), length=length, created=created, updated=updated)
+            for name, length, created, updated in await self._pool.run(query)
+        ]
+
+    async def delete(self, session: str) -> None:
+        await self._pool.run("CALL surefoot_delete(%s)", (_key(session),), upload=0)
+
+    def close(self) -> None:
+        """Close the idle connections now, not when the store is dropped. It can still be used after this."""
+        self._pool.close()
+
+    def _decode(self, session: str, body: bytes) -> Entry:
+        try:
+            return codec.decode(body)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise self._damaged(session) from error
+
+    def _damaged(self, session: str) -> StoreError:
+        return StoreError(
+            f"Cannot read conversation {session!r} at {self._pool.where}: its rows were changed or removed. "
+            "Restore a backup, or delete it."
+        )
+
+
+def _key(session: str) -> UUID:
+    """A hash, as an index cannot hold a name of any length."""
+    return UUID(bytes=hashlib.sha256(codec.to_bytes(session)).digest()[:16])
+
+
+def _size(bodies: Sequence[bytes]) -> int:
+    if (size := sum(map(len, bodies))) > _MAX_WRITE:
+        raise StoreError(f"{size:,} bytes were not stored, as one write may hold {_MAX_WRITE:,} at most.")
+    return size
