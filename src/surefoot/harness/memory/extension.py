@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from pathlib import Path
 from surefoot.control.markup import defuse
 from surefoot.core.context import Context, ToolContext
 from surefoot.core.errors import require
+from surefoot.core.messages import Message
 from surefoot.core.model import Request
 from surefoot.core.threads import in_thread
 from surefoot.core.tools import Tool, tool
@@ -77,19 +78,16 @@ class FileMemory:
         if self._is_closed or not (journal.folder or self._shared):
             return request
         history, shown = context.messages, request.messages
-        hidden = -offset(history, shown)
-        is_forgotten = hidden > journal.hidden_when_told
+        moved = offset(history, shown)
+        is_forgotten = moved < 0 and bool(journal.notes or journal.told) and not _shows(shown, journal.told)
         if context.steps and not is_forgotten:
             return request
         index = await in_thread(lambda: self._index(context))
-        if index == journal.told and not is_forgotten:
+        if index == journal.told and not (index and is_forgotten):
             return request
-        is_news = bool(index or journal.told)
-        context.record("memory.told", {"index": index, "hidden": hidden})
-        if not is_news:
-            return request
-        context.send(f"[Your notes, for memory_read: {index or 'none'}]")
-        end = len(history) - hidden
+        context.record("memory.told", {"index": index})
+        context.send(_notice(index))
+        end = len(history) + moved
         return replace(request, messages=[*shown[:end], context.messages[-1], *shown[end:]])
 
     def _write(self, context: ToolContext, name: str, text: str) -> str:
@@ -194,3 +192,11 @@ class FileMemory:
     def _check_open(self) -> None:
         if self._is_closed:
             raise ValueError("The memory has been closed. Go on without notes.")
+
+
+def _notice(index: str) -> str:
+    return f"[Your notes, for memory_read: {index or 'none'}]"
+
+
+def _shows(messages: Sequence[Message], index: str) -> bool:
+    return any(message.origin == "harness" and message.text == _notice(index) for message in messages)

@@ -13,7 +13,6 @@ class Journal:
         self.folder = ""
         self.notes: dict[str, str] = {}
         self.told = ""
-        self.hidden_when_told = 0
 
     def apply(self, entry: Entry) -> None:
         data = entry.data
@@ -25,7 +24,7 @@ class Journal:
         elif entry.kind == "memory.delete":
             self.notes.pop(data["name"], None)
         elif entry.kind == "memory.told":
-            self.told, self.hidden_when_told = data["index"], data["hidden"]
+            self.told = data["index"]
 
 
 def record_note(context: Context, name: str, text: str) -> None:

@@ -88,7 +88,7 @@ class Skills:
         return replace(request, instructions=f"{request.instructions}\n\n{text}".lstrip("\n"))
 
     def _load(self, name: str, file: str = "") -> str:
-        """Read a skill, or one of its files."""
+        """Read a skill or its file."""
         skill = self._skill(name)
         if file and file not in MANIFESTS:
             with _listing_on_a_miss(skill, file):
@@ -160,7 +160,7 @@ def _advertise(skills: dict[str, CodeSkill | FolderSkill]) -> str:
         described = {name: text[:share] + "…" * (len(text) > share) for name, text in described.items()}
         _warn(f"With {len(skills)} skills, descriptions are cut to {share} characters. Offer fewer skills.")
     lines = [f"- {name}: {defuse(text)}" for name, text in described.items()]
-    return "\n".join(["If a skill fits the task, load it first:", *lines])
+    return "\n".join(["Skills to load when they fit:", *lines])
 
 
 def _contents(skill: CodeSkill | FolderSkill) -> str:

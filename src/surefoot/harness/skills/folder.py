@@ -29,7 +29,10 @@ class FolderSkill:
         self.name, self.description = properties(self._parts()[0], extra_fields)
         if self.name not in (normal(manifest.parent.name), normal(self._root.name)):
             raise ValueError(f"The name {self.name!r} differs from that of the folder. Make them the same.")
-        self.has_scripts = bool(self.contents()[1])
+
+    @property
+    def has_scripts(self) -> bool:
+        return bool(self.contents()[1])
 
     def instructions(self) -> str:
         return self._parts()[1]

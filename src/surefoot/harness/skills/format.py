@@ -6,6 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ _MAX_FRONT_MATTER = 16_000
 _MAX_DEPTH = 8
 _FIELDS = frozenset({"name", "description", "license", "allowed-tools", "metadata", "compatibility"})
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_LAYOUT = re.compile(r"^[ \xa0]*(?:[\w-]+:\xa0)?", re.MULTILINE)
 # A value that does not open a block, with its indented further lines.
-_PROSE = re.compile(r"^(description|compatibility):[ \t]+(?![|>\s])(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_PROSE = re.compile(r"^(?!metadata:|name:)([\w-]+):[ \t]+(?![|>\s])(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 def read_small(path: Path) -> str:
@@ -74,6 +76,8 @@ def _parse(front_matter: str) -> Any:
 
     if len(front_matter) > _MAX_FRONT_MATTER:
         raise ValueError(f"The front matter is over {_MAX_FRONT_MATTER:,} characters. Move text to the body.")
+    # Text that is pasted from a web page has no-break spaces where YAML needs plain ones.
+    front_matter = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), front_matter)
     try:
         return _load(front_matter)
     except yaml.YAMLError:
@@ -88,9 +92,13 @@ def _parse(front_matter: str) -> Any:
 
 
 def _quoted(match: re.Match[str]) -> str:
+    """The field as it is if it is valid, or else with its value taken as written."""
+    import yaml
+
+    with suppress(yaml.YAMLError):
+        _load(match[0])
+        return match[0]
     value = " ".join(match[2].split())
-    if value[0] in "\"'" and value[-1] == value[0]:
-        value = value[1:-1]
     # The line ends stay, so that a later error names the right line.
     return f"{match[1]}: {json.dumps(value, ensure_ascii=False)}" + "\n" * match[2].count("\n")
 

@@ -61,7 +61,8 @@ def exact_encoding(data: bytes) -> str:
     encoding = detect_encoding(data[:_SAMPLE_SIZE])
     if encoding in ("utf-16", "utf-32"):
         return encoding + ("-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be")
-    return _utf8_or_windows(data) if encoding == "utf-8" else encoding.removesuffix("-sig")
+    # The line end keeps a last accent from passing for a character that was cut.
+    return _utf8_or_windows(data + b"\n") if encoding == "utf-8" else encoding.removesuffix("-sig")
 
 
 def _decode(sample: bytes, encoding: str) -> str:

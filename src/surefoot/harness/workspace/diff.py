@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 
 from surefoot.harness.workspace.editing import common_ends, lines_of
 
+_Step = tuple[str, int, int, int, int]
 _CONTEXT = 3
 _MAX_COMPARED = 2000  # Matching lines takes quadratic time, so a larger change is shown as one block.
 
@@ -14,16 +15,10 @@ _MAX_COMPARED = 2000  # Matching lines takes quadratic time, so a larger change 
 def unified_diff(name: str, before: str | None, after: str) -> str:
     """`before` is None for a new file. Every added line is shown, as somebody has to approve it."""
     old, new = lines_of(before or ""), lines_of(after)
-    skip, tail = (max(0, shared - _CONTEXT) for shared in common_ends(old, new))
-    old, new = old[skip : len(old) - tail], new[skip : len(new) - tail]
     lines = ["--- /dev/null\n" if before is None else f"--- a/{name}\n", f"+++ b/{name}\n"]
-    if max(len(old), len(new)) <= _MAX_COMPARED:
-        hunks = list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))
-    else:
-        hunks = [[("replace", 0, len(old), 0, len(new))]]
-    for hunk in hunks:
+    for hunk in _hunks(old, new):
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-        lines.append(f"@@ -{_span(skip, old_start, old_end)} +{_span(skip, new_start, new_end)} @@\n")
+        lines.append(f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@\n")
         for kind, a, b, c, d in hunk:
             if kind == "equal":
                 lines += _marked(" ", old[a:b])
@@ -35,8 +30,24 @@ def unified_diff(name: str, before: str | None, after: str) -> str:
     return "".join(lines)
 
 
-def _span(skip: int, start: int, end: int) -> str:
-    return f"{skip + start + (end > start)},{end - start}"
+def _hunks(old: list[str], new: list[str]) -> list[list[_Step]]:
+    """Only the part between the first and the last change is compared."""
+    if old == new:
+        return []
+    head, tail = common_ends(old, new)
+    old_end, new_end = len(old) - tail, len(new) - tail
+    hunks: list[list[_Step]] = [[("replace", head, old_end, head, new_end)]]
+    if max(old_end, new_end) - head <= _MAX_COMPARED:
+        groups = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_grouped_opcodes(_CONTEXT)
+        hunks = [[(k, a + head, b + head, c + head, d + head) for k, a, b, c, d in group] for group in groups]
+    start, after = max(0, head - _CONTEXT), min(tail, _CONTEXT)
+    hunks[0].insert(0, ("equal", start, head, start, head))
+    hunks[-1].append(("equal", old_end, old_end + after, new_end, new_end + after))
+    return hunks
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
 
 
 def _marked(mark: str, lines: list[str]) -> Iterator[str]:

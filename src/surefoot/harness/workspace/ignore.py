@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from surefoot.harness.workspace.decoding import read_text
@@ -84,6 +85,7 @@ def _matches(rule: _Rule, path: str, name: str) -> bool:
     return rule.regex.match(name if rule.offset is None else path[rule.offset :]) is not None
 
 
+@lru_cache(maxsize=4096)
 def _parse(line: str, offset: int) -> _Rule | None:
     stripped = line.rstrip(" ")
     line = line[: len(stripped) + stripped.endswith("\\")]  # A backslash keeps one space.
