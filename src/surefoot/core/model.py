@@ -61,6 +61,22 @@ class Settings:
         return replace(self, **{**changes, "extra": {**self.extra, **changes.get("extra", {})}})
 
 
+class Relay(Protocol):
+    """Lets the gateway carry what these values cannot hold between its client and an HTTP model.
+
+    `api` names the model's wire protocol, and `encode` is the model's own encoder.
+    """
+
+    def speaks(self, api: str) -> bool: ...
+
+    def headers(self, api: str) -> Mapping[str, str]: ...
+
+    def body(self, api: str, request: Request, encode: Callable[[Request], bytes]) -> bytes: ...
+
+    def observe(self, value: Any) -> None:
+        """Sees each JSON value of the reply, before the deltas that it gives."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
     """One model call. `output_schema` constrains the reply's text, where the profile allows that.
@@ -74,6 +90,7 @@ class Request:
     settings: Settings = field(default_factory=Settings)
     output_schema: Mapping[str, Any] | None = None
     hosted_search: bool = False
+    relay: Relay | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

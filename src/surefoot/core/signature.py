@@ -108,13 +108,13 @@ def typed_schema(
     return schema, validate
 
 
-def foreign_validator(name: str, schema: Mapping[str, Any]) -> Validator:
-    """Check arguments against a JSON Schema that came from elsewhere."""
+def foreign_validator(name: str, schema: Mapping[str, Any], *, kind: Any = None) -> Validator:
+    """Check arguments against a JSON Schema that came from elsewhere. `kind` is a jsonschema class."""
     import jsonschema
     import referencing
     from referencing.exceptions import Unresolvable
 
-    kind = jsonschema.validators.validator_for(schema)
+    kind = kind or jsonschema.validators.validator_for(schema)
     try:
         kind.check_schema(dict(schema))
     except jsonschema.SchemaError as error:

@@ -21,7 +21,7 @@ from surefoot.core.errors import (
 from surefoot.core.events import Intervention, Retraction, TextDelta
 from surefoot.core.extension import settle
 from surefoot.core.messages import Message, Text
-from surefoot.core.model import ModelEvent, Profile, Request, Response
+from surefoot.core.model import ModelEvent, Profile, Relay, Request, Response
 from surefoot.models.failures import RejectedCall, http_error
 from surefoot.models.framing import JSONFramer
 from surefoot.models.history import without_origins
@@ -46,6 +46,7 @@ class HTTPModel(ABC):
     """A model behind an HTTP API. A subclass supplies the path, the encoder and the decoder."""
 
     _path: str
+    _api = ""  # The protocol's name, where the gateway speaks it too.
 
     def __init__(
         self,
@@ -104,14 +105,16 @@ class HTTPModel(ABC):
     async def _call(self, request: Request, decoder: Decoder) -> AsyncGenerator[ModelEvent, None]:
         await self.load()
         request = self._supported(request)
-        key, body = await self._key(), self._encode(request)
+        key, body = await self._key(), self._body(request)
+        url, relay = self._endpoint.url(self._path), request.relay
+        relayed = relay.headers(self._api) if relay else None
         shown: list[ModelEvent] = []
         while True:
             try:
-                async with aclosing(self._exchange(self._endpoint.url(self._path), key, body)) as batches:
+                async with aclosing(self._exchange(url, key, body, relayed)) as batches:
                     async for values in batches:
                         for value in values:
-                            for event in _guarded(decoder.feed, value):
+                            for event in _guarded(_read, value, decoder, relay):
                                 shown.append(event)
                                 yield event
                             if decoder.is_closed:
@@ -132,6 +135,10 @@ class HTTPModel(ABC):
             self._observe(response)
             yield response
             return
+
+    def _body(self, request: Request) -> bytes:
+        relay = request.relay
+        return relay.body(self._api, request, self._encode) if relay else self._encode(request)
 
     def _observe(self, response: Response) -> None:
         if self.profile.opens_reasoning and response.message.reasoning:
@@ -156,7 +163,7 @@ class HTTPModel(ABC):
             self._learn(str(error))
             if _STALE_REASONING.search(str(error)):
                 request = replace(request, messages=without_origins(request.messages))
-            if (amended := self._encode(request)) != body:
+            if (amended := self._body(request)) != body:
                 return request, amended
         raise error
 
@@ -173,8 +180,10 @@ class HTTPModel(ABC):
     async def _key(self) -> str:
         return checked_key(await settle(self._api_key())) if callable(self._api_key) else self._api_key
 
-    async def _exchange(self, url: str, key: str, body: bytes | None) -> AsyncGenerator[list[Any], None]:
-        headers = {"content-type": "application/json", "user-agent": "surefoot"}
+    async def _exchange(
+        self, url: str, key: str, body: bytes | None, relayed: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[list[Any], None]:
+        headers = {"content-type": "application/json", "user-agent": "surefoot", **(relayed or {})}
         async with (
             self._endpoint.open(url, headers | self._auth_headers(key) | self._headers, body) as response,
             aclosing(response.aiter_bytes()) as chunks,
@@ -216,6 +225,13 @@ async def _error_body(chunks: AsyncGenerator[bytes, None]) -> bytes:
         if len(body) > MAX_ERROR_BYTES:
             break
     return bytes(body)
+
+
+def _read(value: Any, decoder: Decoder, relay: Relay | None) -> list[ModelEvent]:
+    events = decoder.feed(value)
+    if relay:
+        relay.observe(value)
+    return events
 
 
 def _guarded(step: Callable[..., Any], *arguments: Any) -> Any:

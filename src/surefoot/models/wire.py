@@ -159,7 +159,7 @@ def read_call(
         )
     except (ValueError, RecursionError):
         pass
-    valid = arguments if isinstance(arguments, dict) and _is_shallow(arguments) else None
+    valid = arguments if isinstance(arguments, dict) and is_shallow(arguments) else None
     return ToolCall(
         str(name),
         valid or {},
@@ -179,9 +179,9 @@ def _finite(text: str) -> float:
 _load_arguments = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite).decode
 
 
-def _is_shallow(value: Any) -> bool:
+def is_shallow(value: Any, depth: int = MAX_ARGUMENT_DEPTH) -> bool:
     level = [value]
-    for _ in range(MAX_ARGUMENT_DEPTH):
+    for _ in range(depth):
         children = (item for node in level for item in (node.values() if isinstance(node, dict) else node))
         if not (level := [item for item in children if isinstance(item, dict | list)]):
             return True

@@ -23,6 +23,7 @@ class Anthropic(HTTPModel):
     """`base_url` has no version, as in https://api.anthropic.com. With one, the key is optional."""
 
     _path = "/v1/messages"
+    _api = "messages"
 
     def __init__(
         self,
@@ -70,7 +71,8 @@ class Anthropic(HTTPModel):
                         so_far = _continued(so_far, event) if so_far else event
                     else:
                         yield event
-            if not decoder.is_paused:
+            # A client of this same API goes on by itself.
+            if not decoder.is_paused or (request.relay and request.relay.speaks(self._api)):
                 break
         assert so_far is not None
         if decoder.is_paused:

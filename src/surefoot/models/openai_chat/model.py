@@ -32,6 +32,7 @@ class OpenAIChat(HTTPModel):
     """`base_url` ends in the version, as in http://localhost:8080/v1. With one, the key is optional."""
 
     _path = "/chat/completions"
+    _api = "chat"
 
     def __init__(
         self,
