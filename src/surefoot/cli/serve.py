@@ -1,0 +1,114 @@
+"""`surefoot serve`: the gateway."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from surefoot.cli.options import BaseURL, ModelName
+from surefoot.core.errors import ConfigurationError
+from surefoot.core.model import Model
+from surefoot.models import resolve_model
+from surefoot.models.http_model import HTTPModel
+from surefoot.policies import Policy, RateLimit, Retry, Timeout, TokenBudget, TokenBudgetPolicy
+
+_RETRY, _TIMEOUT = Retry(), Timeout()
+
+
+def _in(panel: str, help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, **options)
+
+
+Host = Annotated[str, _in("Access", "The address to listen on. Any but loopback needs a key.")]
+Port = Annotated[int, _in("Access", "0 takes a free one.", min=0, max=65535)]
+Key = Annotated[str | None, _in("Access", "The key that clients must send.", envvar="SUREFOOT_GATEWAY_KEY")]
+Hosts = Annotated[list[str] | None, _in("Access", "A name that clients reach the gateway by. Repeatable.")]
+Origins = Annotated[list[str] | None, _in("Access", "A web page's origin that may call it. Repeatable.")]
+LogContent = Annotated[bool, _in("Access", "Log requests and replies too.", "--log-content")]
+Nudges = Annotated[int, _in("Hardening", "How often a reply that will not do is asked for again.", min=0)]
+Prompted = Annotated[bool, _in("Hardening", "Describe tools in the prompt.", "--no-native-tools")]
+Opens = Annotated[bool, _in("Hardening", "The model's replies begin inside <think>.", "--opens-reasoning")]
+Attempts = Annotated[int, _in("Policies", "Tries for a model call that fails.", min=1)]
+Total = Annotated[float | None, _in("Policies", "Seconds for a whole model call.")]
+FirstEvent = Annotated[float | None, _in("Policies", "Seconds until its first data.")]
+Idle = Annotated[float | None, _in("Policies", "Seconds between its data.")]
+Rate = Annotated[int | None, _in("Policies", "Model calls a minute. Further ones wait.", min=1)]
+Burst = Annotated[int, _in("Policies", "Calls that may start at once under the rate limit.", min=1)]
+Budget = Annotated[int | None, _in("Policies", "Tokens that all requests together may use.", min=0)]
+BodySize = Annotated[int, _in("Limits", "The largest request, in MiB.", min=1)]
+Concurrency = Annotated[int, _in("Limits", "Requests at a time. Further ones get 429.", min=1)]
+Drain = Annotated[float, _in("Limits", "Seconds that requests get to end after SIGTERM.", min=0)]
+
+
+def serve(
+    model: ModelName = "local",
+    base_url: BaseURL = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8400,
+    api_key: Key = None,
+    allow_host: Hosts = None,
+    allow_origin: Origins = None,
+    log_content: LogContent = False,
+    max_nudges: Nudges = 2,
+    no_native_tools: Prompted = False,
+    opens_reasoning: Opens = False,
+    max_attempts: Attempts = _RETRY.max_attempts,
+    timeout: Total = _TIMEOUT.total,
+    first_event_timeout: FirstEvent = _TIMEOUT.first_event,
+    idle_timeout: Idle = _TIMEOUT.idle,
+    rate_limit: Rate = None,
+    burst: Burst = 1,
+    token_budget: Budget = None,
+    max_body_mb: BodySize = 32,
+    max_concurrency: Concurrency = 1024,
+    drain_timeout: Drain = 30,
+) -> int:
+    """Serve a model, hardened, to any OpenAI or Anthropic client."""
+    from surefoot.gateway import Gateway, server
+
+    policies: list[Policy] = [Retry(max_attempts=max_attempts)]
+    if rate_limit:
+        policies.append(RateLimit(requests=rate_limit, per=60, burst=burst))
+    if token_budget is not None:
+        policies.append(TokenBudgetPolicy(TokenBudget(token_budget)))
+    policies.append(Timeout(total=timeout, first_event=first_event_timeout, idle=idle_timeout))
+    gateway = Gateway(
+        _described(resolve_model(model, base_url=base_url), no_native_tools, opens_reasoning),
+        policies=policies,
+        max_nudges=max_nudges,
+        api_key=api_key,
+        allowed_hosts=[*(allow_host or ()), *([] if ":" in host or not host else [host])],
+        allowed_origins=allow_origin or (),
+        max_body_bytes=max_body_mb * 2**20,
+        max_concurrency=max_concurrency,
+        log_content=log_content,
+    )
+    _log_to_stderr()
+    server.run(gateway, server.listen(host, port, has_key=api_key is not None), drain=drain_timeout)
+    return 0
+
+
+def _described(model: Model, no_native_tools: bool, opens_reasoning: bool) -> Model:
+    if no_native_tools or opens_reasoning:
+        if not isinstance(model, HTTPModel):
+            raise ConfigurationError(
+                "The local model reads its chat template. Leave out --no-native-tools and --opens-reasoning."
+            )
+        model.profile = replace(
+            model.profile,
+            native_tools=model.profile.native_tools and not no_native_tools,
+            opens_reasoning=model.profile.opens_reasoning or opens_reasoning,
+        )
+    return model
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    log = logging.getLogger("surefoot.gateway")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False

@@ -1,0 +1,1 @@
+"""OpenAI Chat Completions, as a server speaks it."""

@@ -1,0 +1,1 @@
+"""Anthropic Messages, as a server speaks it."""

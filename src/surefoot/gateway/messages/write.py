@@ -1,0 +1,197 @@
+"""Writes a Messages reply, whole or as a stream."""
+
+from __future__ import annotations
+
+import re
+
+from surefoot.core.messages import ToolCall, new_id
+from surefoot.core.model import Response, Usage
+from surefoot.gateway.failures import Refusal
+from surefoot.gateway.inbound import JSON, Inbound
+from surefoot.gateway.messages.read import UNSIGNED
+from surefoot.gateway.sealed import seal
+from surefoot.gateway.writer import Kind, Piece, Writer, without
+from surefoot.models.wire import dumps, wire_id
+
+_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_REASONS = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "filtered": "refusal"}
+_ORDINARY_REASONS = (None, "end_turn", "stop_sequence", *_REASONS.values())
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
+_TEXT: JSON = {"type": "text", "text": ""}
+_THINKING: JSON = {"type": "thinking", "thinking": "", "signature": ""}
+
+
+class MessagesWriter(Writer):
+    def __init__(self, inbound: Inbound, model: str) -> None:
+        super().__init__(inbound, model)
+        self._has_started = False
+        self._index = -1
+        self._open: JSON | None = None  # The start of the block that the client has open.
+        self._text_start = _TEXT  # A text block opens only once there is something to put in it.
+
+    def begin(self, *, is_relayed: bool) -> None:
+        super().begin(is_relayed=is_relayed)
+        self._start: JSON = {}
+        self._ending: JSON = {"delta": {}}
+        self._blocks: dict[object, JSON] = {}
+
+    def _observe(self, value: JSON) -> None:
+        kind = value.get("type")
+        if kind == "message_start":
+            self._start = value["message"]
+            self._usage = self._start.get("usage") or {}
+        elif kind == "message_delta":
+            self._ending = value
+            self._usage = self._usage | {name: n for name, n in (value.get("usage") or {}).items() if n}
+        elif kind in ("message", None) and "content" in value:
+            self._whole, self._usage = value, value.get("usage") or {}
+            self._blocks = dict(enumerate(value["content"] or ()))
+            self._ending = {"delta": {name: value.get(name) for name in ("stop_reason", "stop_sequence")}}
+        elif kind not in ("message_stop", "ping"):
+            self._queue(value)
+        self.has_foreign_output = self._ending["delta"].get("stop_reason") not in _ORDINARY_REASONS
+
+    def _queue(self, event: JSON) -> None:
+        if event.get("type") == "content_block_start":
+            self._blocks[event["index"]] = event["content_block"]
+        if self._blocks.get(event.get("index"), {}).get("type") != "tool_use":
+            delta = event.get("delta") or {}
+            thought, text = delta.get("thinking") or "", delta.get("text") or ""
+            self._pending.append(Piece(event, "reasoning" if thought else "text", thought or text))
+
+    def _replay(self, piece: Piece) -> None:
+        event, kind = piece.event, piece.event.get("type")
+        block = self._blocks.get(event.get("index"))
+        if block is None:
+            self._event(event)
+        elif kind == "content_block_start":
+            self._close()
+            if block["type"] == "text":
+                self._text_start = block | _TEXT
+            else:
+                self._begin_block(block)
+        elif kind == "content_block_stop":
+            if self._open is block or block["type"] == "text":
+                self._close(is_complete=self._open is block)
+        elif block["type"] != "text":
+            if self._open is block:
+                self._event(event | {"index": self._index})
+        elif piece.text or "text" not in event["delta"]:
+            self._enter("text")
+            delta = event["delta"] | ({"text": piece.text} if piece.text else {})
+            self._event(event | {"index": self._index, "delta": delta})
+
+    def _write(self, kind: Kind, text: str) -> None:
+        name = "text" if kind == "text" else "thinking"
+        self._enter(name)
+        self._delta({"type": f"{name}_delta", name: text})
+
+    def _enter(self, name: str) -> None:
+        if self._open is None or self._open["type"] != name:
+            self._begin_block(self._text_start if name == "text" else _THINKING)
+
+    def _begin_block(self, block: JSON) -> None:
+        self._close()
+        self._open, self._index = block, self._index + 1
+        self._event({"type": "content_block_start", "index": self._index, "content_block": block})
+
+    def _delta(self, delta: JSON) -> None:
+        self._event({"type": "content_block_delta", "index": self._index, "delta": delta})
+
+    def _close(self, *, is_complete: bool = False) -> None:
+        if self._open is None:
+            return
+        if self._open["type"] == "thinking" and not is_complete:
+            self._delta({"type": "signature_delta", "signature": UNSIGNED})
+        self._event({"type": "content_block_stop", "index": self._index})
+        self._open = None
+
+    def _event(self, event: JSON) -> None:
+        if not self._has_started:
+            self._has_started = True
+            empty: JSON = {"content": [], "stop_reason": None, "stop_sequence": None}
+            usage = self._start.get("usage") or self._total or self._usage_of(Usage())
+            self._event(
+                {"type": "message_start", "message": self._head(self._start) | empty | {"usage": usage}}
+            )
+        name = re.sub(r"\s", "", str(event.get("type")))
+        self._out.append(b"event: %s\ndata: %s\n\n" % (name.encode(errors="replace"), dumps(event)))
+
+    def _head(self, raw: JSON) -> JSON:
+        return {"id": new_id("msg")} | raw | {"type": "message", "role": "assistant", "model": self._model}
+
+    def abandon(self) -> None:
+        while self._open and self._open["type"] != "text" and self._pending and not self._pending[0].text:
+            self._replay(self._pending.popleft())  # The signature of the thinking that went out.
+        self._close()
+        super().abandon()
+
+    def finish(self, response: Response) -> None:
+        for piece in self._pending:
+            self._replay(Piece(piece.event) if piece.kind == "text" else piece)
+        for block in self._sealed(response):
+            self._begin_block(block)
+        for call in self._calls(response):
+            self._begin_block(call | {"input": {}})
+            self._delta({"type": "input_json_delta", "partial_json": dumps(call["input"]).decode()})
+        self._close()
+        delta = self._ending["delta"] | self._stop(response)
+        self._event(self._ending | {"type": "message_delta", "delta": delta, "usage": self._total})
+        self._event({"type": "message_stop"})
+
+    def whole(self, response: Response) -> JSON:
+        raw = [block for block in self._whole.get("content") or () if block["type"] != "tool_use"]
+        known = "".join(block.get("thinking") or "" for block in raw)
+        content: list[JSON] = []
+        if thought := response.message.reasoning.removeprefix(known):
+            content.append({"type": "thinking", "thinking": thought, "signature": UNSIGNED})
+        if "".join(block["text"] for block in raw if block["type"] == "text") == response.text:
+            content += raw
+        else:
+            content += [block for block in raw if block["type"] != "text"]
+            content += [{"type": "text", "text": response.text}] if response.text else []
+        content += [*self._sealed(response), *self._calls(response)]
+        return self._head(self._whole) | {"content": content, "usage": self._total} | self._stop(response)
+
+    def _sealed(self, response: Response) -> list[JSON]:
+        data = None if self._is_relayed else seal(response.message)
+        return [{"type": "redacted_thinking", "data": data}] if data else []
+
+    def _calls(self, response: Response) -> list[JSON]:
+        raw = {block.get("id"): without(block, "input") for block in self._blocks.values()}
+        return [raw.get(call.id, {}) | _call(call) for call in response.calls]
+
+    def _stop(self, response: Response) -> JSON:
+        given = self._ending["delta"]
+        if response.calls or given.get("stop_reason") in (None, "tool_use"):
+            reason = "tool_use" if response.calls else _REASONS[response.finish_reason]
+            return {"stop_reason": reason, "stop_sequence": None}
+        return {"stop_reason": given["stop_reason"], "stop_sequence": given.get("stop_sequence")}
+
+    def _usage_of(self, usage: Usage) -> JSON:
+        return {
+            "input_tokens": max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens),
+            "output_tokens": usage.output_tokens,
+            "cache_read_input_tokens": usage.cached_tokens,
+            "cache_creation_input_tokens": usage.cache_write_tokens,
+        }
+
+    @staticmethod
+    def error(refusal: Refusal) -> JSON:
+        kind = _TYPES.get(refusal.status, "invalid_request_error" if refusal.status < 500 else "api_error")
+        return {"type": "error", "error": {"type": kind, "message": str(refusal)}}
+
+    def fail(self, refusal: Refusal) -> None:
+        self._event(self.error(refusal))
+
+
+def _call(call: ToolCall) -> JSON:
+    return {"type": "tool_use", "id": wire_id(call.id, _ID), "name": call.name, "input": call.arguments}

@@ -1,0 +1,103 @@
+"""Sends the client's own JSON on, when the model speaks the client's protocol."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from itertools import groupby
+from operator import is_
+from typing import Any
+
+from surefoot.core.messages import Message
+from surefoot.core.model import Model, ModelWrapper, Request, Settings
+from surefoot.gateway.inbound import JSON, Inbound
+from surefoot.gateway.writer import Writer
+from surefoot.models import Local
+from surefoot.models.wire import dumps
+
+Encode = Callable[[Request], bytes]
+
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
+_SETTINGS = [item.name for item in fields(Settings) if item.name != "extra"]
+_NO_CACHING = {"cache_control": None}  # Breakpoints are few, and the client's to place.
+
+
+def api_of(model: Model) -> str:
+    """The protocol that a model speaks, if it is one that the gateway speaks."""
+    while isinstance(model, ModelWrapper):
+        model = model.model
+    return "chat" if isinstance(model, Local) else getattr(model, "_api", "")
+
+
+class Passthrough:
+    """The model's encoder writes only what was changed or added on the way. The rest is the client's."""
+
+    def __init__(self, inbound: Inbound, headers: Mapping[str, str], writer: Writer) -> None:
+        self._inbound, self._writer = inbound, writer
+        self._headers = {
+            name: value
+            for name in inbound.relayed_headers
+            if (value := headers.get(name)) and value.isascii() and value.isprintable()
+        }
+
+    def speaks(self, api: str) -> bool:
+        return api == self._inbound.api
+
+    def headers(self, api: str) -> Mapping[str, str]:
+        return self._headers if self.speaks(api) else {}
+
+    def observe(self, value: Any) -> None:
+        if isinstance(value, dict):
+            self._writer.observe(value)
+
+    def body(self, api: str, request: Request, encode: Encode) -> bytes:
+        self._writer.begin(is_relayed=self.speaks(api))
+        if not self.speaks(api):
+            return encode(request)
+        inbound, asked = self._inbound, self._inbound.request
+        dropped = ["model", *(_TOOL_FIELDS if asked.tools and not request.tools else ())]
+        has_new_schema = request.output_schema is not asked.output_schema
+        is_rewritten = has_new_schema or request.instructions != asked.instructions
+        dropped += [inbound.schema_field] * has_new_schema + ["system"] * is_rewritten
+        changed = {
+            name: value
+            for name in _SETTINGS
+            if (value := getattr(request.settings, name)) != getattr(asked.settings, name)
+        }
+        changes = Request(
+            messages=(),
+            instructions=request.instructions if is_rewritten else "",
+            settings=Settings(**changed, extra={**request.settings.extra, **_NO_CACHING}),
+            output_schema=request.output_schema if has_new_schema else None,
+        )
+        own: JSON = json.loads(encode(changes))
+        own.pop("stream", None)
+        if not inbound.is_stream:
+            own.pop("stream_options", None)
+        preamble = own["messages"] if is_rewritten else inbound.preamble
+        kept = {name: value for name, value in inbound.body.items() if name not in dropped}
+        return dumps(own | kept | {"messages": preamble + self._history(request.messages, encode)})
+
+    def _history(self, messages: Sequence[Message], encode: Encode) -> list[JSON]:
+        inbound, asked = self._inbound, self._inbound.request.messages
+        if len(messages) >= len(asked) and all(map(is_, asked, messages)):
+            if len(messages) == len(asked):
+                return inbound.history
+            # How feedback is written may depend on what it follows.
+            return inbound.history + _encoded(messages, encode)[len(_encoded(asked, encode)) :]
+        history: list[JSON] = []
+        for is_original, group in groupby(messages, self._is_original):
+            run = list(group)
+            history += [inbound.originals[id(m)] for m in run] if is_original else _encoded(run, encode)
+        return history
+
+    def _is_original(self, message: Message) -> bool:
+        return (
+            id(message) in self._inbound.originals and not message.calls
+        )  # A call needs its result beside it.
+
+
+def _encoded(messages: Sequence[Message], encode: Encode) -> list[JSON]:
+    body = json.loads(encode(Request(messages=messages, settings=Settings(extra=_NO_CACHING))))
+    return list(body["messages"])
