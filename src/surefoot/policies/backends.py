@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections.abc import Hashable
 from typing import Protocol
 
 _SLACK = 1e-9  # Seconds. Rounding must not turn a wait that is over into another, endlessly short one.
@@ -13,14 +14,24 @@ class Ledger(Protocol):
     """The tokens that a budget has used."""
 
     @property
-    def used(self) -> int:
+    def identity(self) -> Hashable:
+        """Equal for ledgers that keep the same count."""
+
+    @property
+    def known(self) -> int:
         """The latest count that this process knows of."""
 
-    async def take(self, tokens: int, limit: int) -> tuple[bool, int]:
+    def read(self) -> int:
+        """The count now, wherever it is kept."""
+
+    async def take(self, tokens: int) -> tuple[bool, int]:
         """Add the tokens if the count stays within the limit. Returns whether it did, and the count."""
 
-    async def add(self, tokens: int) -> int:
-        """Add the tokens, or give some back, and return the count."""
+    async def add(self, tokens: int, *, is_last: bool = False) -> int:
+        """Add the tokens, or give some back, and return the count. All but a call's last may be held back."""
+
+    async def flush(self) -> None:
+        """Pass on what `add` held back."""
 
     def reset(self) -> None: ...
 
@@ -28,32 +39,46 @@ class Ledger(Protocol):
 class Permits(Protocol):
     """The requests and tokens that a rate limit has left."""
 
-    async def take(self, tokens: int) -> float:
-        """Take one request and the tokens, and return 0. Or take nothing, and return the seconds to wait."""
+    async def take(self, tokens: int, ticket: str = "") -> float:
+        """Take one request and the tokens, and return 0. Or take nothing, and return the seconds to wait.
+
+        A caller that will ask again gives a `ticket`, which keeps its place among other processes.
+        """
 
     async def add(self, tokens: int) -> None:
         """Correct the tokens that a call took, up or down."""
 
+    def leave(self, ticket: str) -> None:
+        """Give up a place."""
+
 
 class LocalLedger:
-    def __init__(self) -> None:
-        self.used = 0
+    def __init__(self, limit: int) -> None:
+        self.identity = object()
+        self.known = 0
+        self._limit = limit
         self._lock = threading.Lock()
 
-    async def take(self, tokens: int, limit: int) -> tuple[bool, int]:
-        with self._lock:
-            if fits := self.used + tokens <= limit:
-                self.used += tokens
-            return fits, self.used
+    def read(self) -> int:
+        return self.known
 
-    async def add(self, tokens: int) -> int:
+    async def take(self, tokens: int) -> tuple[bool, int]:
         with self._lock:
-            self.used = max(0, self.used + tokens)  # A reset may come between a charge and its correction.
-            return self.used
+            if fits := self.known + tokens <= self._limit:
+                self.known += tokens
+            return fits, self.known
+
+    async def add(self, tokens: int, *, is_last: bool = False) -> int:
+        with self._lock:
+            self.known = max(0, self.known + tokens)  # A reset may come between a charge and its correction.
+            return self.known
+
+    async def flush(self) -> None:
+        pass
 
     def reset(self) -> None:
         with self._lock:
-            self.used = 0
+            self.known = 0
 
 
 class LocalPermits:
@@ -62,7 +87,7 @@ class LocalPermits:
         self._tokens = _Bucket(tokens, per / tokens) if tokens else _Bucket(0, 0.0)
         self._lock = threading.Lock()
 
-    async def take(self, tokens: int) -> float:
+    async def take(self, tokens: int, ticket: str = "") -> float:
         with self._lock:
             now = asyncio.get_running_loop().time()
             wait = max(self._requests.wait(1, now), self._tokens.wait(tokens, now))
@@ -75,6 +100,9 @@ class LocalPermits:
     async def add(self, tokens: int) -> None:
         with self._lock:
             self._tokens.take(tokens, asyncio.get_running_loop().time())
+
+    def leave(self, ticket: str) -> None:
+        pass
 
 
 class _Bucket:

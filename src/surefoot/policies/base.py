@@ -58,6 +58,10 @@ def require_count(name: str, value: object, *, least: int = 1) -> None:
     )
 
 
+def require_flag(name: str, value: object) -> None:
+    require(isinstance(value, bool), f"{name} must be True or False, not {value!r}.")
+
+
 def require_seconds(name: str, value: object, *, zero: bool = False) -> None:
     require(
         is_number(value) and value >= 0 and (zero or value > 0),

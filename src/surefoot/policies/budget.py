@@ -11,12 +11,13 @@ from typing import Literal
 from surefoot.core.errors import PolicyError, ToolCallingUnsupported, require
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response
 from surefoot.policies.backends import Ledger, LocalLedger
-from surefoot.policies.base import check_tools, require_count
+from surefoot.policies.base import check_tools, require_count, require_flag
+from surefoot.policies.shared_ledger import SharedLedger
 from surefoot.policies.tokens import Estimator, Meter, approximate_token_count
 
 _current: ContextVar[TokenBudget | None] = ContextVar("surefoot_token_budget", default=None)
 # The budgets that policies further out already charge for the call under way.
-_charging: ContextVar[tuple[TokenBudget, ...]] = ContextVar("surefoot_charging", default=())
+_charging: ContextVar[tuple[Hashable, ...]] = ContextVar("surefoot_charging", default=())
 
 
 class TokenBudgetExceeded(PolicyError):
@@ -49,21 +50,34 @@ class TokenBudgetExceeded(PolicyError):
 class TokenBudget:
     """`max` tokens, input and output together, for any number of calls, models and threads.
 
-    `estimator(text)` gives the charge until the provider reports its usage.
+    `estimator(text)` gives the charge until the provider reports its usage. With `shared`, a "redis://" URL,
+    all processes that give the same `key` spend one budget. While that server is down, calls fail, or with
+    `fail_open` go on from the last known count.
     """
 
-    def __init__(self, max: int, *, estimator: Estimator = approximate_token_count) -> None:
+    def __init__(
+        self,
+        max: int,
+        *,
+        estimator: Estimator = approximate_token_count,
+        shared: str | None = None,
+        key: str | None = None,
+        fail_open: bool = False,
+    ) -> None:
         require_count("max", max, least=0)
         require(
             callable(estimator) and isinstance(estimator, Hashable),
             "estimator takes a function from text to its number of tokens.",
         )
+        require_flag("fail_open", fail_open)
         self._max = max
         self._estimator = estimator
-        self._ledger: Ledger = LocalLedger()
+        self._ledger: Ledger = (
+            LocalLedger(max) if shared is None else SharedLedger(shared, key, limit=max, fail_open=fail_open)
+        )
 
     def __repr__(self) -> str:
-        return f"<TokenBudget {self.used} of {self.max} used>"
+        return f"<TokenBudget {self._ledger.known} of {self.max} used>"
 
     @property
     def max(self) -> int:
@@ -71,7 +85,8 @@ class TokenBudget:
 
     @property
     def used(self) -> int:
-        return self._ledger.used
+        """For a shared budget, this asks the server, and blocks until it answers."""
+        return self._ledger.read()
 
     @property
     def remaining(self) -> int:
@@ -129,21 +144,21 @@ class _Budgeted(ModelWrapper):
 
     def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         budget = _current.get() or self.budget
-        if budget is None or budget in _charging.get():
+        if budget is None or budget._ledger.identity in _charging.get():
             return self.model.stream(request)
         return self._charged(request, budget)
 
     async def _charged(self, request: Request, budget: TokenBudget) -> AsyncGenerator[ModelEvent, None]:
         await check_tools(self.model, request)
         ledger, limit, meter = budget._ledger, budget.max, Meter(request, budget._estimator)
-        fits, used = await ledger.take(meter.input, limit)
+        fits, used = await ledger.take(meter.input)
         if not fits:
             raise TokenBudgetExceeded(phase="input", max=limit, used=used, requested=meter.input)
         try:
             async with aclosing(self._marked(request, budget)) as events:
                 async for event in events:
-                    tokens = meter.feed(event)
-                    if (tokens or isinstance(event, Response)) and (used := await ledger.add(tokens)) > limit:
+                    tokens, is_last = meter.feed(event), isinstance(event, Response)
+                    if (tokens or is_last) and (used := await ledger.add(tokens, is_last=is_last)) > limit:
                         raise TokenBudgetExceeded(
                             phase="output",
                             max=limit,
@@ -155,10 +170,12 @@ class _Budgeted(ModelWrapper):
         except ToolCallingUnsupported:
             await ledger.add(-meter.input)  # The server has only now said so.
             raise
+        finally:
+            await ledger.flush()
 
     async def _marked(self, request: Request, budget: TokenBudget) -> AsyncGenerator[ModelEvent, None]:
         """The inner stream. The mark is lifted at each yield, as the caller's own calls must be charged."""
-        charging, events = (*_charging.get(), budget), None
+        charging, events = (*_charging.get(), budget._ledger.identity), None
         try:
             while True:
                 token = _charging.set(charging)

@@ -7,10 +7,12 @@ from contextlib import aclosing
 from typing import Literal
 
 from surefoot.core.errors import PolicyError, require
+from surefoot.core.messages import new_id
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request
 from surefoot.policies.backends import LocalPermits, Permits
-from surefoot.policies.base import check_tools, require_count, require_seconds
+from surefoot.policies.base import check_tools, require_count, require_flag, require_seconds
 from surefoot.policies.line import Line
+from surefoot.policies.shared_permits import SharedPermits
 from surefoot.policies.tokens import Meter, approximate_token_count
 
 
@@ -27,6 +29,9 @@ class RateLimit:
 
     Calls are spaced evenly, but after a pause `burst` of them may start at once. A call over the limit
     waits its turn, or with `mode="reject"` raises. All models that one limiter wraps share its limit.
+
+    With `shared`, a "redis://" URL, so do all processes that give the same `key`. While that server is down,
+    calls fail, or with `fail_open` each process keeps to the limit by itself.
     """
 
     def __init__(
@@ -37,6 +42,9 @@ class RateLimit:
         burst: int = 1,
         tokens: int | None = None,
         mode: Literal["wait", "reject"] = "wait",
+        shared: str | None = None,
+        key: str | None = None,
+        fail_open: bool = False,
     ) -> None:
         require_count("requests", requests)
         require_seconds("per", per)
@@ -44,8 +52,15 @@ class RateLimit:
         if tokens is not None:
             require_count("tokens", tokens)
         require(mode in ("wait", "reject"), f'mode must be "wait" or "reject", not {mode!r}.')
+        require_flag("fail_open", fail_open)
         self._tokens = tokens
-        self._permits: Permits = LocalPermits(requests=requests, per=per, burst=burst, tokens=tokens)
+        self._permits: Permits = (
+            LocalPermits(requests=requests, per=per, burst=burst, tokens=tokens)
+            if shared is None
+            else SharedPermits(
+                shared, key, requests=requests, per=per, burst=burst, tokens=tokens, fail_open=fail_open
+            )
+        )
         self._line = Line() if mode == "wait" else None
 
     def __call__(self, model: Model) -> Model:
@@ -58,12 +73,27 @@ class RateLimit:
                 f"{self._tokens:,}. Shorten it, or raise RateLimit(tokens=...)."
             )
         if self._line:
-            await self._line.wait(lambda: self._permits.take(tokens))
+            await self._wait(self._line, tokens)
         elif seconds := await self._permits.take(tokens):
             raise RateLimitExceeded(
                 f'The rate limit is reached. Try again in {seconds:.3g} s, or use RateLimit(mode="wait").',
                 retry_after=seconds,
             )
+
+    async def _wait(self, line: Line, tokens: int) -> None:
+        ticket, has_place = new_id("call"), False
+
+        async def attempt() -> float:
+            nonlocal has_place
+            seconds = await self._permits.take(tokens, ticket)
+            has_place = seconds > 0
+            return seconds
+
+        try:
+            await line.wait(attempt)
+        finally:
+            if has_place:
+                self._permits.leave(ticket)
 
 
 class _Limited(ModelWrapper):

@@ -1,0 +1,97 @@
+"""A token budget's count in Redis or Valkey."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from contextlib import suppress
+
+from surefoot.core.errors import PolicyError
+from surefoot.policies.redis_server import Unavailable, locate
+
+# Output is sent after this many seconds, or once it is this share of what remains.
+_INTERVAL, _SHARE = 0.5, 1 / 16
+_PAUSE = 5.0  # Seconds in which a stream is not held up again by a server that failed.
+
+# Adds what is owed, and then the tokens if they stay within the limit.
+_CHARGE = """
+local before, owed, tokens = tonumber(redis.call('GET', KEYS[1]) or 0), tonumber(ARGV[1]), tonumber(ARGV[2])
+local used = math.max(0, before + owed)
+local fits = used + tokens <= tonumber(ARGV[3])
+if fits then used = used + tokens end
+if used ~= before then redis.call('SET', KEYS[1], string.format('%.0f', used), 'KEEPTTL') end
+return {fits and 1 or 0, used}
+"""
+_RESET = "return redis.call('DEL', KEYS[1])"
+
+
+class SharedLedger:
+    def __init__(self, shared: str, key: str | None, *, limit: int, fail_open: bool) -> None:
+        self.identity = self._server, self._key = locate("budget", shared, key)
+        self._limit, self._fail_open = limit, fail_open
+        self._lock = threading.Lock()
+        self._seen = 0  # The server's last count, and what is on its way there.
+        self._owed = 0  # Spent here, and not sent yet.
+        self._sent = 0.0
+        self._has_failed = False
+
+    @property
+    def known(self) -> int:
+        return max(0, self._seen + self._owed)
+
+    def read(self) -> int:
+        return self._charge(0)[1]
+
+    async def take(self, tokens: int) -> tuple[bool, int]:
+        return await asyncio.wrap_future(self._server.submit(lambda: self._charge(tokens)))
+
+    async def add(self, tokens: int, *, is_last: bool = False) -> int:
+        with self._lock:
+            self._owed += tokens
+            age = time.monotonic() - self._sent
+            is_much = self._owed >= (self._limit - self._seen) * _SHARE
+            is_due = age > _PAUSE if self._has_failed else is_much or age > _INTERVAL
+        if is_due or is_last:
+            await self._send()
+        return self.known
+
+    async def flush(self) -> None:
+        if self._owed:
+            await self._send()
+
+    def reset(self) -> None:
+        self._server.run(_RESET, self._key)
+        with self._lock:
+            self._seen = self._owed = 0
+
+    async def _send(self) -> None:
+        def job() -> None:
+            with suppress(PolicyError):  # A call that was let through may finish. Its charge stays owed.
+                self._charge(0)
+
+        await asyncio.shield(asyncio.wrap_future(self._server.submit(job)))
+
+    def _charge(self, tokens: int) -> tuple[bool, int]:
+        with self._lock:
+            owed, self._owed = self._owed, 0
+            self._seen += owed
+            self._sent = time.monotonic()
+        try:
+            fits, used = self._server.run(
+                _CHARGE, self._key, owed, tokens, self._limit, is_optional=self._fail_open
+            )
+        except PolicyError as error:
+            with self._lock:
+                # If only the answer was lost, this counts twice. So a refund is never sent again.
+                self._seen -= max(0, owed)
+                self._owed += max(0, owed)
+                self._has_failed = True
+                if not (self._fail_open and isinstance(error, Unavailable)):
+                    raise
+                if fits := self.known + tokens <= self._limit:
+                    self._owed += tokens
+                return fits, self.known
+        with self._lock:
+            self._seen, self._has_failed = used, False
+            return bool(fits), self.known
