@@ -6,12 +6,16 @@ from typing import Annotated
 
 import typer
 
+from surefoot.cli.chat import chat
 from surefoot.cli.run import run
+from surefoot.cli.serve import serve
 from surefoot.cli.sessions import sessions
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(run)
+app.command()(chat)
 app.add_typer(sessions, name="sessions")
+app.command()(serve)
 
 
 def _show_version(is_wanted: bool) -> None:

@@ -12,6 +12,7 @@ import traceback
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import ToolSpec
@@ -38,7 +39,7 @@ def load_tools(spec: str) -> list[ToolLike]:
     """A named tool or list. Of a module: its `tools`, or else its @tool objects and own public functions."""
     found = load_object(spec)
     found = getattr(found, "tools", found)
-    items = list(found) if isinstance(found, list | tuple) else [found]
+    items: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     if isinstance(found, ModuleType):
         items = _public_tools(found)
     require(items, f"{spec} has no tools. Define functions in it, or a list named tools.")

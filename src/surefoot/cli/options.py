@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import typer
+
+from surefoot.cli.mcp_config import MCPFiles
+from surefoot.cli.storage import StoreURL
 
 ModelName = Annotated[
     str,
@@ -23,3 +30,66 @@ BaseURL = Annotated[
 ]
 MaxSteps = Annotated[int, typer.Option("--max-steps", min=1, help="The most model calls for one task.")]
 AsJSON = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+ToolModules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tools",
+        metavar="MODULE",
+        help="Add your own tools: a module or .py file, or its :name. Repeatable.",
+    ),
+]
+AllTools = Annotated[
+    bool, typer.Option("--all-tools", help="Offer every tool, even to a model with a small context.")
+]
+Search = Annotated[
+    str | None,
+    typer.Option(
+        "--search",
+        metavar="SERVICE",
+        envvar="SUREFOOT_SEARCH",
+        help="Web search: tavily, brave, a SearXNG URL, hosted (the provider's own) or off.",
+    ),
+]
+ModeName = Annotated[
+    str | None, typer.Option("--mode", metavar="MODE", help="execute, or plan, which changes nothing.")
+]
+SessionName = Annotated[
+    str | None, typer.Option("--session", "-s", metavar="NAME", help="The conversation to start or resume.")
+]
+Continue = Annotated[bool, typer.Option("--continue", "-c", help="Resume this folder's latest conversation.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    """The flags of `run` and `chat`."""
+
+    model: ModelName = "local"
+    base_url: BaseURL = None
+    max_steps: MaxSteps = 50
+    session: SessionName = None
+    latest: Continue = False
+    mode: ModeName = None
+    tools: ToolModules = None
+    mcp: MCPFiles = None
+    search: Search = None
+    all_tools: AllTools = False
+    store: StoreURL = None
+
+
+def with_agent_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Give a command the flags of `AgentOptions`. It gets them as one value, its parameter `options`."""
+    shared = inspect.signature(AgentOptions, eval_str=True).parameters
+    parameters = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for name, own in inspect.signature(command, eval_str=True).parameters.items()
+        for flag in (shared.values() if name == "options" else [own])
+    ]
+
+    @functools.wraps(command)
+    def grouped(**given: Any) -> int:
+        options = AgentOptions(**{name: given.pop(name) for name in shared})
+        return command(options=options, **given)
+
+    grouped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    grouped.__annotations__ = {flag.name: flag.annotation for flag in parameters}
+    return grouped

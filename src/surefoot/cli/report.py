@@ -21,7 +21,7 @@ def report(result: Result, *, as_json: bool) -> int:
     else:
         print(terminal.inert(result.text))
     if result.error:
-        terminal.note(f"Partial: {result.error}", "yellow")
+        terminal.note(f"Partial: {terminal.with_flags(str(result.error))}", "yellow")
     return exits.FOR_STATUS[result.status]
 
 
@@ -51,7 +51,10 @@ def result_fields(result: Result) -> dict[str, Any]:
         "steps": result.steps,
         "usage": asdict(result.usage),
         "interventions": [asdict(item) for item in result.interventions],
-        "approvals": [{"id": a.id, "call": _call(a.call), "reason": a.reason} for a in result.approvals],
+        "approvals": [
+            {"id": a.id, "call": _call(a.call), "reason": a.reason, "preview": a.preview}
+            for a in result.approvals
+        ],
         "calls": [_call(call) for call in result.calls],
         "help": result.help and asdict(result.help),
         "error": result.error and _error(result.error),
@@ -63,4 +66,4 @@ def _call(call: ToolCall) -> dict[str, Any]:
 
 
 def _error(error: SurefootError) -> dict[str, str]:
-    return {"type": type(error).__name__, "message": str(error)}
+    return {"type": type(error).__name__, "message": terminal.with_flags(str(error))}

@@ -1,43 +1,120 @@
-"""`surefoot run`: one task, about the files in the working directory."""
+"""`surefoot run`: one task, on the files in the working directory."""
 
 from __future__ import annotations
 
-import asyncio
+import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from surefoot.agent import Agent
-from surefoot.cli.options import AsJSON, BaseURL, MaxSteps, ModelName
+from surefoot.cli import exits, terminal
+from surefoot.cli.approvals import decide, show_request
+from surefoot.cli.assistant import Assistant, build, find_conversation, require_same_folder
+from surefoot.cli.keyboard import open_keyboard
+from surefoot.cli.options import AgentOptions, AsJSON, with_agent_options
 from surefoot.cli.piped import piped_text
 from surefoot.cli.progress import watch
 from surefoot.cli.report import errors_as_json, report
+from surefoot.cli.resuming import resume_command
+from surefoot.cli.storage import default_store
 from surefoot.core.errors import require
-from surefoot.harness import Workspace
-from surefoot.models import resolve_model
+from surefoot.core.result import Decision, Result
+from surefoot.core.store import MemoryStore
+from surefoot.core.threads import run_blocking
 
-INSTRUCTIONS = (
-    "You answer questions about the files in the user's folder. Look in the files before you answer."
-)
+Task = Annotated[str, typer.Argument(help="What to do. Piped input is added to it.", show_default=False)]
+Approved = Annotated[
+    list[str] | None,
+    typer.Option("--approve", metavar="REQUEST", help="Allow a call that waits. Repeatable."),
+]
+Denied = Annotated[
+    list[str] | None, typer.Option("--deny", metavar="REQUEST", help="Refuse a call that waits. Repeatable.")
+]
+Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="With --deny, tell the model why.")]
 
 
+@with_agent_options
 def run(
-    task: Annotated[
-        str, typer.Argument(help="What to do. Piped input is added to it.", show_default=False)
-    ] = "",
-    model: ModelName = "local",
-    base_url: BaseURL = None,
-    max_steps: MaxSteps = 50,
+    task: Task = "",
+    *,
+    options: AgentOptions,
+    approve: Approved = None,
+    deny: Denied = None,
+    reason: Reason = "",
     as_json: AsJSON = False,
 ) -> int:
     """Run one task on the files in this folder. The answer goes to stdout, and progress to stderr."""
     with errors_as_json(as_json):
-        agent = Agent(
-            resolve_model(model, base_url=base_url),
-            instructions=INSTRUCTIONS,
-            tools=Workspace().tools,
-            max_steps=max_steps,
+        decisions = [Decision(id=key, approved=True) for key in approve or ()]
+        decisions += [Decision(id=key, approved=False, reason=reason) for key in deny or ()]
+        require(deny or not reason, "--reason goes with --deny.")
+        require(
+            not {*(approve or ())} & {*(deny or ())}, "Give a request to --approve or to --deny, not both."
         )
-        prompt = "\n\n".join(filter(str.strip, (task, piped_text(is_needed=not task))))
-        require(prompt, 'There is no task. Give one, as in: surefoot run "What is this project about?"')
-        return report(asyncio.run(watch(agent.stream(prompt))), as_json=as_json)
+        store = default_store(options.store)
+        log = run_blocking(lambda: find_conversation(options, store))
+        prompt = _prompt(task, options, has_decisions=bool(decisions))
+        if prompt is None:
+            require(log.entries, f"There is no conversation {log.session!r} in this store. Give it a task.")
+            require_same_folder(log)
+        assistant, as_before = build(options, store), ["--json"] * as_json
+        if assistant.limits:
+            terminal.note(assistant.limits, "dim")
+
+        def command(*more: str) -> str:
+            return resume_command("run", options, log.session, *as_before, *more)
+
+        is_kept = not isinstance(store, MemoryStore)
+        try:
+            with assistant.opened():
+                run_blocking(lambda: assistant.enter(log, options.mode))
+                result = _converse(assistant, log.session, prompt, decisions)
+        except KeyboardInterrupt:
+            is_begun = not prompt or run_blocking(lambda: store.read(log.session, start=len(log.entries)))
+            if not (is_kept and is_begun):
+                raise
+            print(f"Interrupted. To resume: {command()}", file=sys.stderr)
+            return exits.INTERRUPTED
+        for request in result.approvals:
+            show_request(request)
+            if is_kept:
+                print(f"To approve: {command('--approve', request.id)}", file=sys.stderr)
+                print(f"To deny:    {command('--deny', request.id, '--reason', '')}", file=sys.stderr)
+            else:
+                terminal.note("A store in memory forgets the request. Use a terminal, or another --store.")
+        return report(result, as_json=as_json)
+
+
+def _prompt(task: str, options: AgentOptions, *, has_decisions: bool) -> str | None:
+    """`None` resumes the conversation."""
+    is_named = options.session is not None or options.latest
+    if has_decisions:
+        require(is_named, "--approve and --deny need the conversation's --session.")
+        require(not task, "A new task drops the calls that wait. Give --approve or --deny without one.")
+        return None
+    prompt = "\n\n".join(filter(str.strip, (task, piped_text(is_needed=not (task or is_named)))))
+    require(
+        prompt or is_named, 'There is no task. Give one, as in: surefoot run "What is this project about?"'
+    )
+    return prompt or None
+
+
+def _converse(
+    assistant: Assistant, session: str, prompt: str | None, decisions: Sequence[Decision]
+) -> Result:
+    """Run until the end, or until a request that nobody is there to answer."""
+
+    def advance(prompt: str | None, decisions: Sequence[Decision]) -> Result:
+        return run_blocking(
+            lambda: watch(assistant.agent.stream(prompt, session=session, decisions=decisions))
+        )
+
+    result = advance(prompt, decisions)
+    with open_keyboard() as keyboard:
+        while keyboard and result.approvals:
+            try:
+                result = advance(None, decide(result.approvals, keyboard))
+            except EOFError:
+                break
+    return result

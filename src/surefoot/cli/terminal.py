@@ -13,11 +13,34 @@ if TYPE_CHECKING:
 
 # Control characters other than tab and line feed, and the overrides that reorder what is shown.
 _UNSAFE = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e]")
+_NOT_PLAIN = re.compile("[^\t\n -~]")
+# Fillers and variation selectors, which count as printable.
+_BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
+# The library's messages name its Python arguments.
+_FLAGS = {
+    ", or pass api_key=": "",
+    " or api_key.": ".",
+    "aise max_steps": "aise --max-steps",
+    "a base_url": "a URL",
+    "the base_url": "the URL",
+    "give the base URL": "give the --base-url",
+    "takes no base URL": "takes no --base-url",
+    "Resume it without decisions": "Resume it without --approve or --deny",
+}
 
 
 def inert(text: str) -> str:
     """The text with each control character spelled out, as in \\x1b."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def visible(text: str) -> str:
+    """Stricter than `inert`, for what a person approves: characters that take no room are spelled out too."""
+    return _NOT_PLAIN.sub(lambda match: _spelled(match[0]), text)
+
+
+def _spelled(char: str) -> str:
+    return char if char.isprintable() and not _BLANK.match(char) else ascii(char)[1:-1]
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -40,8 +63,14 @@ def note(text: str, style: str | None = None) -> None:
         print(one_line(text), file=sys.stderr, flush=True)
 
 
+def with_flags(message: str) -> str:
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message
+
+
 def error(text: str) -> None:
-    note(f"Error: {text}", "red")
+    note(f"Error: {with_flags(text)}", "red")
 
 
 class LogLines(logging.Handler):

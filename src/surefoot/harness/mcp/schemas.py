@@ -13,7 +13,7 @@ def check(node: Any, root: dict[str, Any], depth: int = 0) -> None:
     """Raise `ValueError` for what the metaschema lets through: a reference that leads nowhere, or depth."""
     if depth > _MAX_DEPTH:
         raise ValueError("it is nested too deeply")
-    target, seen = node, set()
+    target, seen = node, set[int]()
     while isinstance(target, dict) and isinstance(target.get("$ref"), str):
         if id(target) in seen or len(seen) > _MAX_DEPTH:
             raise ValueError("its references go round in a circle")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from surefoot.core import Context, Entry
 from surefoot.core.errors import import_extra, require
+from surefoot.core.threads import in_thread
 from surefoot.core.tools import Tool
 from surefoot.harness.mcp import config
 from surefoot.harness.mcp.content import as_text
@@ -112,6 +113,8 @@ class MCPServer:
 
     async def __aenter__(self) -> Self:
         """Connects in the background, so that several servers start side by side."""
+        # In a thread, as other runs share this loop.
+        await in_thread(lambda: import_extra("surefoot.harness.mcp.link", "mcp"))
         from surefoot.harness.mcp.link import Link
 
         loop = asyncio.get_running_loop()

@@ -1,0 +1,170 @@
+"""Builds the agent that `run` and `chat` share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from surefoot.agent import Agent
+from surefoot.cli import instructions, terminal
+from surefoot.cli.folders import FolderRecord, folder_of, latest_session
+from surefoot.cli.loading import load_tools
+from surefoot.cli.mcp_config import mcp_extensions
+from surefoot.cli.options import AgentOptions
+from surefoot.core.context import Context
+from surefoot.core.conversation import Conversation
+from surefoot.core.errors import ConfigurationError, require
+from surefoot.core.extension import Deny, Pause
+from surefoot.core.messages import ToolCall, new_id
+from surefoot.core.model import Model, load
+from surefoot.core.store import Store
+from surefoot.core.threads import run_blocking
+from surefoot.harness import Harness, Mode, Modes, WebSearch, Workspace
+from surefoot.models import resolve_model
+
+SMALL_CONTEXT = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class Assistant:
+    """`limits` says what a small model was not offered, if anything."""
+
+    agent: Agent
+    harness: Harness
+    limits: str
+
+    @contextmanager
+    def opened(self) -> Iterator[Assistant]:
+        """Keeps tool servers running between turns, and while a person decides."""
+        run_blocking(self.agent.__aenter__)
+        try:
+            yield self
+        finally:
+            run_blocking(self.agent.__aexit__)
+
+    async def enter(self, log: Conversation, mode: str | None) -> None:
+        """Get ready to work on a conversation in this folder."""
+        if (earlier := folder_of(log.entries)) not in (None, str(self.harness.working_directory)):
+            rules = await self.harness.rules(self.agent, log.session)
+            for rule in rules:
+                await self.harness.revoke(self.agent, log.session, rule)
+            lapsed = " Its standing approvals do not hold here, and are dropped." if rules else ""
+            terminal.note(f"This conversation was last in {earlier}.{lapsed}", "yellow")
+        if mode:
+            await self.harness.set_mode(self.agent, log.session, mode)
+
+
+def working_directory() -> Path:
+    try:
+        return Path.cwd().resolve()
+    except OSError as error:
+        raise ConfigurationError("The working directory is gone. Change to one that exists.") from error
+
+
+async def find_conversation(options: AgentOptions, store: Store) -> Conversation:
+    """The conversation that the flags name, or a new one, as it is stored now."""
+    name = options.session
+    require(name is None or not options.latest, "Give --session or --continue, not both.")
+    require(
+        name is None or (0 < len(name) <= 256 and name.isprintable()),
+        "--session takes 1 to 256 printable characters.",
+    )
+    if options.latest:
+        name = await latest_session(store, working_directory())
+    return await read_conversation(store, name or new_id("session"))
+
+
+async def read_conversation(store: Store, session: str) -> Conversation:
+    log = Conversation(store, session)
+    await log.catch_up()
+    return log
+
+
+def require_same_folder(log: Conversation) -> None:
+    """Calls that are still open may only run where the model made them."""
+    earlier = folder_of(log.entries)
+    require(
+        not (log.turn.step and log.turn.step.pending) or earlier in (None, str(working_directory())),
+        f"Conversation {log.session!r} has calls waiting in {earlier}. Change to that folder to go on, "
+        "or drop them by giving `surefoot run` a new task for it.",
+    )
+
+
+def build(options: AgentOptions, store: Store) -> Assistant:
+    folder, names = working_directory(), Modes().names
+    require(options.mode in (None, *names), f"There is no mode {options.mode!r}. Use {' or '.join(names)}.")
+    own = [tool for spec in dict.fromkeys(options.tools or ()) for tool in load_tools(spec)]
+    search = _search(options.search)
+    model = resolve_model(options.model, base_url=options.base_url)
+    run_blocking(lambda: load(model))  # After the quick checks, as it may download gigabytes.
+
+    window = model.profile.context_window
+    is_small = window is not None and window <= SMALL_CONTEXT
+    is_full = options.all_tools or not is_small
+    can_change = is_full or model.profile.native_tools
+    if is_full:
+        harness = Harness(working_directory=folder, search=True if search is None else search)
+    else:
+        harness = _lean_harness(folder, search or False)
+    told = (
+        instructions.FOR_WORKING if can_change else instructions.FOR_READING,
+        instructions.folder_instructions(folder, limit=4000 if is_small else 32_000),
+    )
+    servers = mcp_extensions(options.mcp, folder=folder) if is_full or options.mcp else []
+    agent = Agent(
+        model,
+        instructions="\n\n".join(filter(None, told)),
+        tools=[*Workspace(folder, write=can_change, shell=can_change).tools, *own],
+        extensions=[FolderRecord(folder), *servers, harness],
+        store=store,
+        max_steps=options.max_steps,
+    )
+    return Assistant(agent, harness, "" if is_full else _limits(model, can_change))
+
+
+def _limits(model: Model, can_change: bool) -> str:
+    offered = "the workspace tools only" if can_change else "the tools that read files only"
+    return f"Small context ({model.profile.context_window:,} tokens): {offered}. --all-tools adds the rest."
+
+
+def _lean_harness(folder: Path, search: WebSearch | bool) -> Harness:
+    """Gates and compaction, without the tools and instructions that would crowd a small context."""
+    plan = Mode("plan", "Change nothing: only read-only tools run. Look, then give a plan.", read_only=True)
+    return Harness(
+        working_directory=folder,
+        instructions=False,
+        todo=False,
+        modes=_UserModes(Mode("execute"), plan),
+        memory=False,
+        skills=False,
+        search=search,
+    )
+
+
+class _UserModes(Modes):
+    """Modes that only the user switches."""
+
+    tools = ()  # type: ignore[assignment]
+
+    def gate(self, context: Context, call: ToolCall) -> Deny | Pause | None:
+        verdict = super().gate(context, call)
+        return Deny(f"{call.name} cannot run in plan mode. Give your plan instead.") if verdict else None
+
+
+def _search(choice: str | None) -> WebSearch | bool | None:
+    match choice:
+        case None:
+            return None
+        case "off":
+            return False
+        case "hosted":
+            return True
+        case "tavily" | "brave":
+            return WebSearch(choice, hosted=False)
+    require(
+        choice.startswith(("http://", "https://")),
+        "--search takes tavily, brave, hosted, off, or the http(s):// URL of a SearXNG server.",
+    )
+    return WebSearch("searxng", base_url=choice, hosted=False)

@@ -1,0 +1,98 @@
+"""The line at which the user types."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.styles import Style
+
+from surefoot.cli import terminal
+from surefoot.cli.storage import data_folder
+
+_STYLE = Style.from_dict({"prompt": "bold ansicyan", "bottom-toolbar": "noreverse ansibrightblack"})
+
+
+class Editor:
+    """`completions` maps each whole line that can be completed to its description."""
+
+    def __init__(self, completions: Mapping[str, str]) -> None:
+        self._session: PromptSession[str] = PromptSession(
+            [("class:prompt", "› ")],
+            multiline=True,
+            prompt_continuation="  ",
+            key_bindings=_keys(),
+            history=_history(),
+            completer=_Commands(completions),
+            reserve_space_for_menu=4,
+            style=_STYLE,
+        )
+
+    def read(self, status: str) -> str:
+        """Raises `EOFError` at Ctrl-D. Ctrl-C discards what was typed."""
+        while True:
+            try:
+                text = self._session.prompt(bottom_toolbar=terminal.one_line(status))
+            except KeyboardInterrupt:
+                if not self._session.default_buffer.text:
+                    terminal.note("Ctrl-D or /exit leaves the chat.", "dim")
+            else:
+                return _valid(text).strip()
+
+
+def _valid(text: str) -> str:
+    """Bytes that are not UTF-8 arrive as lone surrogates."""
+    return text.encode(errors="replace").decode()
+
+
+def _keys() -> KeyBindings:
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def send(event: KeyPressEvent) -> None:
+        event.current_buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    def new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    return keys
+
+
+class _Commands(Completer):
+    def __init__(self, lines: Mapping[str, str]) -> None:
+        self._lines = lines
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        if typed.startswith("/"):
+            for line, description in self._lines.items():
+                if line.startswith(typed) and (" " in line) == (" " in typed):
+                    yield Completion(line, -len(typed), display_meta=description)
+
+
+class _PrivateHistory(FileHistory):
+    def create(self) -> None:
+        os.close(os.open(self.filename, os.O_RDWR | os.O_CREAT, 0o600))
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError):  # A full disk must not cost the user their message.
+            self.create()
+            super().store_string(_valid(string))
+
+
+def _history() -> History:
+    history = _PrivateHistory(data_folder() / "chat-history")
+    try:
+        data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        history.create()
+    except OSError as error:
+        terminal.note(f"What you type is not kept for next time: {error}. Set SUREFOOT_DATA_DIR.", "yellow")
+        return InMemoryHistory()
+    return history

@@ -1,0 +1,145 @@
+"""Draws a turn as it happens.
+
+A terminal cannot take back what has scrolled away. So a reply that may yet be retracted stays in a live
+area no taller than the screen, which shows its end, and is printed whole once it stands.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from surefoot.cli import terminal
+from surefoot.cli.chat.markdown import Draft, render
+from surefoot.cli.progress import describe
+from surefoot.core import events
+from surefoot.core.result import Result
+from surefoot.core.streaming import Event, RunStream
+from surefoot.harness import TodoItem
+
+_TODO_ROWS = 8
+
+
+def todo_rows(lines: Iterable[str]) -> list[Text]:
+    """From the list as the todo tool writes it."""
+    return [
+        Text(f"  ✓ {line[4:]}", "dim green")
+        if line.startswith("[x] ")
+        else Text(f"  ○ {line[4:]}" if line.startswith("[ ] ") else f"  {line}")
+        for line in map(terminal.one_line, lines)
+    ]
+
+
+def show_markdown(text: str) -> None:
+    console = terminal.console()
+    if rows := render(text, console):
+        console.print(Text("\n").join([Text(), *rows, Text()]))
+
+
+class TurnView:
+    """One turn, across its pauses for approval."""
+
+    def __init__(self, todos: Iterable[TodoItem]) -> None:
+        self._console = terminal.console()
+        self._lock = threading.Lock()  # The live area is drawn from a thread of its own.
+        self._draft = Draft()
+        self._drawn: tuple[object, list[Text]] = None, []
+        self._todos = todo_rows(str(item) for item in todos if not item.done)
+        self._has_new_todos = False
+        self._activity, self._since = "", 0.0
+        self._spinner = Spinner("dots", style="cyan")
+        self.is_spaced = False  # Whether the last row printed is blank.
+
+    async def watch(self, stream: RunStream) -> Result:
+        self._activity, self._since = "working", time.monotonic()
+        live = Live(console=self._console, get_renderable=self._frame, transient=True, refresh_per_second=10)
+        try:
+            with live:
+                async with stream:
+                    async for event in stream:
+                        self._apply(event)
+        finally:
+            self._settle()
+        return stream.result
+
+    def finish(self) -> None:
+        if self._has_new_todos:
+            self._print(Text("\n").join(self._todos))
+        if not self.is_spaced:
+            self._console.print()
+
+    def _apply(self, event: Event) -> None:
+        match event:
+            case events.TextDelta(text):
+                with self._lock:
+                    self._draft.add(text)
+                self._activity = "writing"
+            case events.Retraction(length):
+                with self._lock:
+                    self._draft.retract(length)
+            case events.ReasoningDelta():
+                self._activity = "thinking"
+            case events.CallDelta(name):
+                self._activity = f"preparing {name}"
+            case events.StepStarted():
+                self._settle()
+                self._activity = "waiting for the model"
+            case events.ToolStarted(call) | events.ToolFinished(call):
+                self._settle()
+                self._activity = f"running {call.name}"
+        if line := self._line(event):
+            shown = Text(terminal.one_line(line[0]), line[1])
+            shown.truncate(self._console.width, overflow="ellipsis")
+            self._print(shown)
+
+    def _line(self, event: Event) -> tuple[str, str] | None:
+        match event:
+            case events.ToolStarted(call) if call.name == "todo":
+                return None
+            case events.ToolFinished(call, result) if call.name == "todo" and not result.error:
+                self._todos, self._has_new_todos = todo_rows(result.content.splitlines()), True
+                return None
+        return describe(event)
+
+    def _print(self, text: Text) -> None:
+        self._console.print(text)
+        self.is_spaced = False
+
+    def _settle(self) -> None:
+        with self._lock:
+            text, self._draft = self._draft.text, Draft()
+        if text.strip():
+            show_markdown(text)
+            self.is_spaced = True
+
+    def _frame(self) -> RenderableType:
+        width, height = self._console.size
+        with self._lock:
+            end = self._draft.end(lines=2 * height, length=width * height)
+        if self._drawn[0] != (end, width):
+            self._drawn = (end, width), render(end, self._console)
+        seconds = time.monotonic() - self._since
+        self._spinner.text = Text(
+            terminal.one_line(f"{self._activity} · {seconds:.0f} s · Ctrl-C stops"), "dim"
+        )
+        status = self._spinner.render(time.monotonic())
+        assert isinstance(status, Text)
+        reply = [Text(), *self._drawn[1]] if self._drawn[1] else []
+        rows = [row.copy() for row in (*reply, Text(), *self._todo_panel(), status)][-max(height - 2, 1) :]
+        for row in rows:
+            row.truncate(width, overflow="ellipsis")
+        return Group(*rows)
+
+    def _todo_panel(self) -> list[Text]:
+        rows = self._todos
+        if len(rows) <= _TODO_ROWS:
+            return rows
+        first_open = next((index for index, row in enumerate(rows) if row.plain.startswith("  ○")), 0)
+        shown = rows[max(0, first_open - 1) :][: _TODO_ROWS - 1]
+        return [*shown, Text(f"  … and {len(rows) - len(shown)} more", "dim")]

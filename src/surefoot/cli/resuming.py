@@ -1,0 +1,68 @@
+"""Writes the command that takes a conversation up again, ready to paste into a shell."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from urllib.parse import parse_qsl, urlsplit
+
+from surefoot.cli.assistant import working_directory
+from surefoot.cli.options import AgentOptions
+from surefoot.cli.storage import data_folder
+
+_DEFAULTS = AgentOptions()
+
+
+def resume_command(name: str, options: AgentOptions, session: str, *more: str) -> str:
+    """It leaves out --mode, which is stored, and may have changed since."""
+    words = ["cd", _quoted(str(working_directory())), "&&"]
+    if os.environ.get("SUREFOOT_DATA_DIR"):
+        words.append(f"SUREFOOT_DATA_DIR={_quoted(str(data_folder()))}")
+    words += [*map(_quoted, _program()), name, *_flags(options), *map(_quoted, ("--session", session, *more))]
+    return " ".join(words)
+
+
+def _program() -> list[str]:
+    started = os.path.abspath(sys.argv[0])
+    if os.path.basename(started) != "surefoot":
+        # -P, or the working directory's files would come before the libraries.
+        return [sys.executable, "-P", "-m", "surefoot"]
+    return ["surefoot" if shutil.which("surefoot") == started else started]
+
+
+def _flags(options: AgentOptions) -> Iterator[str]:
+    yield f"--model {_quoted(options.model)}"
+    for flag, variable, url in (
+        ("--base-url", "SUREFOOT_BASE_URL", options.base_url),
+        ("--search", "SUREFOOT_SEARCH", options.search),
+        ("--store", "SUREFOOT_STORE", options.store),
+    ):
+        if url and _may_hold_secret(url):
+            yield f'{flag} "${{{variable}:?set it to the URL, which holds a secret}}"'
+        elif url:
+            yield f"{flag} {_quoted(url)}"
+    yield from (f"--tools {_quoted(spec)}" for spec in options.tools or ())
+    yield from (f"--mcp {_quoted(str(file))}" for file in options.mcp or ())
+    if options.all_tools:
+        yield "--all-tools"
+    if options.max_steps != _DEFAULTS.max_steps:
+        yield f"--max-steps {options.max_steps}"
+
+
+def _may_hold_secret(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return True
+    names = [name for name, _ in parse_qsl(parts.query, keep_blank_values=True)]
+    return "@" in parts.netloc or any(not re.fullmatch("api-version|sslmode", name) for name in names)
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
