@@ -264,7 +264,7 @@ async def test_tools_go_in_the_prompt_when_the_server_refuses_them(scenario):
     assert ["tools" in request for request in scenario.requests] == [True, False, False]
     assert "read_file" in scenario.requests[1]["messages"][0]["content"]
     assert "port = 8443" in scenario.told(2) and "<|im_end|>" not in scenario.told(2)
-    assert scenario.told(2).count("</tool_response>") == 1
+    assert scenario.told(2).count("</tool_response>") == 0
     assert scenario.kinds.count("prompted_tools") == 1
 
 

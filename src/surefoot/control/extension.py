@@ -66,7 +66,9 @@ class Control:
     def prepare(self, context: Context, request: Request) -> Request:
         progress = context.view(Progress)
         if progress.synthesis_tries > 1:
-            return synthesis.restated(request, context.turn)
+            return replace(
+                synthesis.without_tools(request), messages=synthesis.restated(request.messages), tools=()
+            )
         if progress.synthesis_tries:
             return synthesis.without_tools(request)
         if progress.is_constrained and request.tools and context.model.profile.constrained_decoding:

@@ -14,13 +14,13 @@ ASK_FOR_ANSWER = (
     "Tools are off now. Using only what you have found, give your final answer in plain words, "
     "and say what is still unknown."
 )
-_RESTATED = BufferExtractor(max_summary_length=1500, include_disclaimer=False)
+_ANSWER_FROM_FACTS = "Use the information above, where it is relevant, to reply briefly to this:"
 
 
 def findings(turn: Sequence[Message]) -> list[Finding]:
     arguments = {call.id: call.arguments for message in turn for call in message.calls}
     return [
-        Finding(result.name, result.content, result.error is None, arguments[result.call_id])
+        Finding(result.name, result.content, result.error is None, arguments.get(result.call_id, {}))
         for message in turn
         for result in message.results
     ]
@@ -31,13 +31,29 @@ def without_tools(request: Request) -> Request:
     return replace(request, settings=replace(request.settings, tool_choice="none"))
 
 
-def restated(request: Request, turn: Sequence[Message]) -> Request:
-    """For a model that keeps imitating its own calls: the facts and the task, with no call in sight."""
-    facts = defuse(_RESTATED.extract(turn[0].text, None, findings(turn)).response)
-    asked = [part for m in turn if m.role == "user" and m.origin is None for part in (*m.parts, "\n\n")]
-    message = Message.user(f"{facts}\n\nThe task:\n", *asked, ASK_FOR_ANSWER)
-    settings = replace(request.settings, tool_choice="none")
-    return replace(request, messages=[message], tools=(), settings=settings)
+def turn_start(messages: Sequence[Message]) -> int:
+    """Where the user last spoke."""
+    spoken = (
+        i for i in reversed(range(len(messages))) if messages[i].role == "user" and not messages[i].origin
+    )
+    return next(spoken, 0)
+
+
+def restated(messages: Sequence[Message]) -> list[Message]:
+    """For a model that keeps imitating its own calls: the facts and then the task, with no call in sight."""
+    if not (found := findings(messages)):
+        return list(messages)
+    start = turn_start(messages)
+    earlier = [m for m in messages[:start] if m.role != "tool" and not m.calls]
+    notes = [f"\n\n{m.text}" for m in messages[start + 1 :] if m.role == "user" and m.text != ASK_FOR_ANSWER]
+    facts = "\n\n".join(dict.fromkeys(map(_fact, found)))
+    opening = f"Here is some information.\n\n{defuse(facts)}\n\n{_ANSWER_FROM_FACTS}\n"
+    return [*earlier, Message.user(opening, *messages[start].parts, *notes)]
+
+
+def _fact(finding: Finding) -> str:
+    asked = ", ".join(f"{key} {str(value)[:200]}" for key, value in finding.arguments.items())
+    return f"{finding.name} for {asked or 'now'}:\n{finding.content.strip()}"
 
 
 def fallback_text(extractor: BufferExtractor, turn: Sequence[Message]) -> str:

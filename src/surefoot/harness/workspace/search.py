@@ -27,6 +27,7 @@ class Search:
         self._words = keywords(self._phrase)[:_MAX_WORDS]
         self.hits: list[str] = []
         self.names: list[str] = []
+        self.places: dict[str, tuple[str, int]] = {}  # The file and line number of each line that is kept.
         # The first lines that have each set of words, and how many lines have it.
         self._near: dict[tuple[str, ...], list[str]] = {}
         self._counts: Counter[tuple[str, ...]] = Counter()
@@ -49,7 +50,7 @@ class Search:
             folded = _fold(text)
             if self._phrase in folded and number != last_hit:
                 self.hits.append(f"{name}:{number}: {_around(self._phrase, text, folded)}")
-                last_hit = number
+                self.places[self.hits[-1]], last_hit = (name, number), number
                 if self.is_full:
                     return
             elif not self.hits and (found := tuple([word for word in self._words if word in folded])):
@@ -57,7 +58,7 @@ class Search:
                 lines = self._near.setdefault(found, [])
                 if len(lines) < _MAX_NEAR_HITS and (number != last_near or not lines):
                     lines.append(f"{name}:{number}: {_around(max(found, key=len), text, folded)}")
-                    last_near = number
+                    self.places[lines[-1]], last_near = (name, number), number
 
     def nearest(self) -> list[str]:
         """The lines with the most of the query's words. Rare words count for more."""
