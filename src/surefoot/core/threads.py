@@ -52,14 +52,20 @@ def run_blocking(start: Callable[[], Awaitable[T]]) -> T:
         except BaseException as error:  # SystemExit from a tool would otherwise stop the shared loop.
             outcome.set_exception(error)
 
-    task = asyncio.run_coroutine_threadsafe(work(), loop)
+    ended, tasks = threading.Event(), list[asyncio.Task[None]]()
+
+    def begin() -> None:
+        tasks.append(loop.create_task(work()))
+        tasks[0].add_done_callback(lambda _: ended.set())
+
     try:
-        while not concurrent.futures.wait([outcome], timeout=0.2).done:
+        loop.call_soon_threadsafe(begin)  # Inside the `try`, as Ctrl-C may come before this returns.
+        while not ended.wait(0.2):
             pass  # Waking up lets Ctrl-C through where a wait cannot be interrupted.
     except BaseException:
-        task.cancel()
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel() if tasks else ended.set())
         with suppress(KeyboardInterrupt):
-            concurrent.futures.wait([outcome], timeout=5)
+            ended.wait(5)
         raise
     return outcome.result()
 
