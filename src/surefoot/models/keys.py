@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import TypeAlias
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from surefoot.core.errors import require
+from surefoot.core.errors import MissingRequirement, require
 
 ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
@@ -20,7 +20,8 @@ _TELLING_LENGTH = 8
 
 def key_from_environment(variable: str, *, required: bool) -> str:
     key = os.environ.get(variable, "").strip()
-    require(key or not required, f"No API key: set {variable}, or pass api_key=.")
+    if required and not key:
+        raise MissingRequirement(f"No API key: set {variable}, or pass api_key=.")
     return key
 
 
