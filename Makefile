@@ -4,9 +4,10 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
+PEERS_VENV ?= .venv-peers
 QUESTION ?= Who supplies the butter?
 
-.PHONY: demo test test-live lint constraints
+.PHONY: demo test test-peers test-live lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -16,6 +17,9 @@ test: $(VENV)/.dev ## The tests that need no model
 
 test-live: $(VENV)/.dev ## The tests that run a real model
 	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -q -m live $(LIVE)
+
+test-peers: $(PEERS_VENV)/.peers ## Other libraries' agents, through the gateway
+	$(PEERS_VENV)/bin/pytest -q -m "peers and not live" tests/peers
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,6 +31,8 @@ constraints: $(VENV)/.pip ## Pin the newest versions
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate --upgrade pyproject.toml --output-file constraints.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra gateway --extra local --group peers \
+		--no-header --no-annotate --upgrade pyproject.toml --output-file tests/peers/constraints.txt
 
 $(VENV)/.pip:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Surefoot needs Python 3.11 or later: make PYTHON=python3.12")'
@@ -40,4 +46,12 @@ $(VENV)/.demo: $(VENV)/.pip pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.pip pyproject.toml constraints.txt
 	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
+	@touch $@
+
+# The peers pin versions of their own, so they get their own environment.
+$(PEERS_VENV)/.peers: pyproject.toml tests/peers/constraints.txt
+	$(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check "pip>=25.1"
+	$(PEERS_VENV)/bin/python -m pip install --quiet --no-compile --constraint tests/peers/constraints.txt \
+		--editable ".[gateway]" --group peers
 	@touch $@
