@@ -19,8 +19,10 @@ from surefoot.policies import (
     TokenBudget,
     TokenBudgetExceeded,
     TokenBudgetPolicy,
+    shared_permits,
     wrap,
 )
+from tests.fleet.relay import Relay
 from tests.policies.parts import Acting, ask, outcomes
 
 
@@ -47,19 +49,20 @@ def budgeted(model, budget):
 
 
 WORKER = """
-import asyncio, sys, time
-from surefoot.core import Usage
+import asyncio, json, sys, time
+from surefoot.core import TextDelta
 from surefoot.policies import *
-from tests.policies.parts import Acting, ask
+from tests.policies.parts import REQUEST, Acting
 
 shared = {"shared": sys.argv[1], "key": sys.argv[2]}
-model = Acting([""], usage=Usage(input_tokens=2))
-limit, budget = RateLimit(requests=40, per=1, burst=3, **shared), TokenBudget(161, **shared)
+model, chunks = Acting(["four", 0.005] * 10), []
+limit, budget = RateLimit(requests=40, per=1, burst=3, **shared), TokenBudget(600, **shared)
 
 async def work():
     try:
         while True:
-            await ask(wrap(model, limit, TokenBudgetPolicy(budget)))
+            async for event in wrap(model, limit, TokenBudgetPolicy(budget)).stream(REQUEST):
+                chunks.append(isinstance(event, TextDelta))
     except TokenBudgetExceeded:
         pass
 
@@ -69,7 +72,7 @@ async def main():
 print(budget.used, flush=True)
 input()
 asyncio.run(main())
-print([start + time.time() - time.monotonic() for start in model.starts])
+print(json.dumps([[start + time.time() - time.monotonic() for start in model.starts], sum(chunks)]))
 """
 
 
@@ -82,13 +85,16 @@ def test_four_processes_never_pass_one_limit_or_one_budget(valkey):
         began = time.time()
         for worker in workers:
             print(file=worker.stdin, flush=True)
-        starts = [json.loads(worker.communicate(timeout=120)[0]) for worker in workers]
+        starts, chunks = zip(*(json.loads(w.communicate(timeout=120)[0]) for w in workers), strict=True)
     finally:
         for worker in workers:
             worker.kill()
             worker.wait()
     every = sorted(start for some in starts for start in some)
-    assert (len(every), TokenBudget(161, shared=valkey.url, key=command[-1]).used) == (80, 160)
+    spent = 2 * len(every) + sum(chunks)
+    assert spent in (599, 600)
+    # Each of the twelve streams may have been charged for the one chunk that stopped it.
+    assert spent <= TokenBudget(600, shared=valkey.url, key=command[-1]).used <= spent + 12
     assert all(count <= 3 + (start - began) * 40 for count, start in enumerate(every, 1))
     assert all(starts)
 
@@ -139,9 +145,11 @@ async def test_processes_pass_in_the_order_that_they_came(shared, client):
     assert 0 < client.ttl(key) <= 604
 
 
-async def test_a_waiter_that_stopped_loses_its_place(shared, client):
+async def test_a_waiter_that_stopped_loses_its_place(shared, client, monkeypatch):
+    monkeypatch.setattr(shared_permits, "_RENEWAL", 0.1)
+
     def limited():
-        return wrap(Acting(), RateLimit(requests=1, per=2, **shared))
+        return wrap(Acting(), RateLimit(requests=1, per=1, **shared))
 
     def stall():
         loop = asyncio.new_event_loop()
@@ -165,6 +173,21 @@ async def test_a_permit_that_arrives_after_a_cancellation_is_given_back(shared, 
     await asyncio.sleep(0.1)
     model = wrap(Acting(), RateLimit(requests=1, per=600, **shared))
     assert (await asyncio.wait_for(ask(model), 20)).text == "ok"
+
+
+async def test_a_charge_that_arrives_after_a_cancellation_is_given_back(valkey, shared, client):
+    with Relay(valkey) as relay:
+        budget = TokenBudget(2, shared=relay.url(valkey.url), key=shared["key"])
+        assert budget.used == 0
+        relay.flowing.clear()
+        task = asyncio.create_task(ask(budgeted(Acting(), budget)))
+        assert await asyncio.to_thread(relay.held.wait, 20)
+        task.cancel()
+        await asyncio.wait([task])
+        relay.flowing.set()
+        async with asyncio.timeout(20):  # A count that was never charged is not stored as 0.
+            while client.get(f"surefoot:budget:{shared['key']}".encode(errors="surrogatepass")) != b"0":
+                await asyncio.sleep(0.01)
 
 
 async def test_a_budget_is_read_spent_and_reset_from_anywhere(shared):

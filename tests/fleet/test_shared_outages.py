@@ -16,8 +16,10 @@ from surefoot.policies import (
     TokenBudget,
     TokenBudgetExceeded,
     TokenBudgetPolicy,
+    redis_server,
     wrap,
 )
+from tests.fleet.relay import Relay
 from tests.policies.parts import Acting, ask, outcomes
 from tests.support.services import Valkey, program
 
@@ -84,6 +86,17 @@ async def test_a_silent_server_fails_a_whole_queue_at_once(policy):
     assert all(isinstance(error, PolicyError) and "Timeout" in str(error) for error in errors)
 
 
+async def test_a_charge_whose_answer_is_lost_fails_closed_and_is_not_repeated(valkey):
+    model = Acting()
+    with Relay(valkey) as relay:
+        budget = TokenBudget(10, shared=relay.url(valkey.url), key="lost")
+        assert budget.used == 0
+        relay.lose_answer(b"EVALSHA")
+        with pytest.raises(PolicyError, match="Cannot use"):
+            await ask(wrap(model, TokenBudgetPolicy(budget)))
+    assert (model.starts, TokenBudget(10, shared=valkey.url, key="lost").used) == ([], 2)
+
+
 async def test_failing_open_keeps_the_rate_within_the_process(server, caplog):
     server.stop()
     limit = RateLimit(requests=1, per=600, burst=2, mode="reject", shared=server.url, key="k", fail_open=True)
@@ -92,7 +105,8 @@ async def test_failing_open_keeps_the_rate_within_the_process(server, caplog):
     assert caplog.text.count("this process counts by itself") == 1
 
 
-async def test_failing_open_goes_on_from_the_last_count_and_pays_later(server):
+async def test_failing_open_goes_on_from_the_last_count_and_pays_later(server, monkeypatch):
+    monkeypatch.setattr(redis_server, "_LONG_REST", 0.2)
     budget = TokenBudget(10, shared=server.url, key="k", fail_open=True)
     model = wrap(Acting(), TokenBudgetPolicy(budget))
     await ask(model)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from surefoot.core.errors import PolicyError
 from surefoot.policies.redis_server import Unavailable, locate
 
 # Output is sent after this many seconds, or once it is this share of what remains.
-_INTERVAL, _SHARE = 0.5, 1 / 16
+_INTERVAL, _SHARE = 0.5, 1 / 64
+_NEAR = 10_000  # With fewer tokens left, each chunk is sent, so that every stream stops at the limit.
 _PAUSE = 5.0  # Seconds in which a stream is not held up again by a server that failed.
 
 # Adds what is owed, and then the tokens if they stay within the limit.
@@ -44,37 +47,51 @@ class SharedLedger:
         return self._charge(0)[1]
 
     async def take(self, tokens: int) -> tuple[bool, int]:
-        return await asyncio.wrap_future(self._server.submit(lambda: self._charge(tokens)))
+        job = self._server.submit(lambda: self._charge(tokens))
+        try:
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            job.add_done_callback(partial(self._undo, tokens))
+            raise
 
     async def add(self, tokens: int, *, is_last: bool = False) -> int:
         with self._lock:
-            self._owed += tokens
-            age = time.monotonic() - self._sent
-            is_much = self._owed >= (self._limit - self._seen) * _SHARE
+            age, left = time.monotonic() - self._sent, self._limit - self._seen
+            is_much = left < _NEAR or self._owed + tokens >= left * _SHARE
             is_due = age > _PAUSE if self._has_failed else is_much or age > _INTERVAL
-        if is_due or is_last:
-            await self._send()
-        return self.known
+            if not (is_due or is_last):
+                self._owed += tokens
+                return self.known
+        return await self._send(tokens)
 
     async def flush(self) -> None:
         if self._owed:
-            await self._send()
+            await self._send(0)
 
     def reset(self) -> None:
         self._server.run(_RESET, self._key)
         with self._lock:
             self._seen = self._owed = 0
 
-    async def _send(self) -> None:
-        def job() -> None:
-            with suppress(PolicyError):  # A call that was let through may finish. Its charge stays owed.
-                self._charge(0)
+    async def _send(self, spent: int) -> int:
+        return await asyncio.shield(asyncio.wrap_future(self._server.submit(lambda: self._pay(spent))))
 
-        await asyncio.shield(asyncio.wrap_future(self._server.submit(job)))
+    def _pay(self, spent: int) -> int:
+        try:
+            return self._charge(0, spent)[1]
+        except PolicyError:  # A call that was let through may finish. Its charge stays owed.
+            return self.known
 
-    def _charge(self, tokens: int) -> tuple[bool, int]:
+    def _undo(self, tokens: int, job: Future[tuple[bool, int]]) -> None:
+        """Give back the charge for a call that was cancelled before it could start."""
+        if not job.cancelled() and not job.exception() and job.result()[0]:
+            with suppress(RuntimeError):  # The interpreter is exiting.
+                self._server.submit(lambda: self._pay(-tokens))
+
+    def _charge(self, tokens: int, spent: int = 0) -> tuple[bool, int]:
+        """A caller brings what it `spent` itself, so that the count it gets is sure to include that."""
         with self._lock:
-            owed, self._owed = self._owed, 0
+            owed, self._owed = self._owed + spent, 0
             self._seen += owed
             self._sent = time.monotonic()
         try:

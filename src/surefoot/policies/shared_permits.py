@@ -1,7 +1,7 @@
 """A rate limit's counts in Redis or Valkey.
 
-The `limits` library counts in windows, one resource at a time. This needs two buckets that are taken from
-together, corrections afterwards, and a line.
+Rate-limit libraries take one cost at a time, for good. This needs requests and tokens taken together,
+corrections afterwards, and a line.
 """
 
 from __future__ import annotations

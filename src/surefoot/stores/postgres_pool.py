@@ -1,8 +1,8 @@
 """A pool of PostgreSQL connections for any number of threads and event loops.
 
-psycopg_pool connects in the background: it logs why that failed, and the caller learns only of a timeout.
-Here the caller connects, so a wrong password is an error at once. Statements run on threads, as psycopg's
-async connections do not work on Windows' default event loop.
+Not psycopg_pool: it connects in the background, so a wrong password reaches the caller as a bare timeout, and
+after a fork it gives parent and child the same connection. Statements run on threads, as psycopg's async
+connections belong to one event loop, and do not work on Windows' default one.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from surefoot.core.errors import ConfigurationError, StoreError, import_extra, require
@@ -34,7 +35,14 @@ _BAD_URL = (
     "only libpq's options. In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
 )
 _SLOWEST_UPLOAD = 1_000_000  # Bytes a second.
+_MAX_IDLE = 60.0  # Seconds. The server has few connections, and other workers may need them.
+# libpq gives no SQLSTATE for a failure to connect. In another language, the general remedy is given.
 _PASSING = re.compile("the database system is|too many|connection slots")
+_LASTING = {
+    "authentication failed|no password supplied|role .* does not exist": "Check the user and the password.",
+    "database .* does not exist": "Check its name in the URL, or make it with CREATE DATABASE.",
+    "pg_hba.conf|permission denied for database|not permitted to log in": "Allow this user to connect.",
+}
 _REMEDIES = {  # By SQLSTATE, or its class.
     "42501": "Grant the user CREATE on the schema for the first use, and read and write on its tables.",
     "3F000": "Create the schema that search_path names.",
@@ -60,6 +68,7 @@ class _Link:
         # Nothing is prepared or set for the session, as a pooler may give each statement another one.
         self.db = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
         self.is_cut = False
+        self.last_used = 0.0
         self._socket = socket.socket(fileno=socket.dup(self.db.fileno()))
         self.close = weakref.finalize(self, _close, self.db, self._socket, os.getpid())
 
@@ -67,6 +76,19 @@ class _Link:
         self.is_cut = True
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+    async def run_or_cut(self, work: Callable[[Connection[Any]], T]) -> T:
+        """For work whose outcome a cancelled caller need not wait for, as the server may be frozen."""
+        task = asyncio.create_task(to_the_end(lambda: work(self.db)))
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self.cut()
+            task.cancel()
+            while not task.done():  # The connection must not be closed under the thread.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+            raise
 
 
 def _close(db: Connection[Any], duplicate: socket.socket, owner: int) -> None:
@@ -107,7 +129,7 @@ class Pool:
                 if not pause and self._outage and time.monotonic() > deadline:
                     raise self._unreachable(self._outage, is_in_doubt=False)
                 try:
-                    return await self._attempt(work, seconds)
+                    return await self._attempt(work, seconds, is_write=upload is not None)
                 except _Lost as lost:
                     self._outage = cause = str(lost)
                     was_sent |= lost.was_sent
@@ -133,38 +155,60 @@ class Pool:
             for closed in [other for other in list(self._slots) if other.is_closed()]:
                 self._slots.pop(closed, None)
             self._slots[loop] = asyncio.Semaphore(self._size)
+            self._sweep(weakref.ref(self))
         return self._slots[loop]
 
-    async def _attempt(self, work: Callable[[Connection[Any]], T], seconds: float) -> T:
+    @staticmethod
+    def _sweep(reference: weakref.ref[Pool]) -> None:
+        """Close connections that lie unused, for as long as the pool and this loop live."""
+        if pool := reference():
+            idle = pool._idle[os.getpid()]
+            with suppress(IndexError):
+                while time.monotonic() - idle[0].last_used > _MAX_IDLE:
+                    idle.popleft().close()
+            asyncio.get_running_loop().call_later(_MAX_IDLE / 4, Pool._sweep, reference, context=Context())
+
+    async def _connect(self) -> _Link:
+        import psycopg
+
+        try:
+            link = await in_thread(lambda: _Link(self._settings))
+        except (psycopg.Error, OSError, UnicodeError) as error:
+            cause = _cause(error)
+            for pattern, remedy in _LASTING.items():
+                if re.search(pattern, cause):
+                    raise self._unusable(f"{cause}. {remedy}") from None
+            raise _Lost(cause) from None
+        self._has_connected = True
+        return link
+
+    async def _attempt(self, work: Callable[[Connection[Any]], T], seconds: float, *, is_write: bool) -> T:
         import psycopg
 
         link = self._take_idle()
         is_new = link is None
-        try:
-            link = link or await in_thread(lambda: _Link(self._settings))
-        except (psycopg.Error, OSError, UnicodeError) as error:
-            raise _Lost(_cause(error)) from None
-        self._has_connected = True
+        link = link or await self._connect()
         db, idle = link.db, self._idle[os.getpid()]
         watchdog = asyncio.get_running_loop().call_later(seconds, link.cut)
         is_reusable = False
         try:
             if is_new:
-                await to_the_end(lambda: prepare(db))
-            result = await to_the_end(lambda: work(db))
+                await link.run_or_cut(prepare)
+            result = await (to_the_end(lambda: work(db)) if is_write else link.run_or_cut(work))
             self._outage, is_reusable = None, not link.is_cut and len(idle) < self._size
             return result
         except StoreError as error:
-            raise StoreError(f"Cannot use PostgreSQL at {self.where}: {error}") from None
+            raise self._unusable(str(error)) from None
         except psycopg.Error as error:
+            self.close()  # The others have probably gone the same way, or lead to a former primary.
             if not (db.closed or link.is_cut):
                 raise self._refused(error) from None
-            self.close()  # The others have probably gone the same way.
             cause = f"no answer within {seconds:.3g} s" if link.is_cut else _cause(error)
             raise _Lost(cause, was_sent=True) from None
         finally:
             watchdog.cancel()
             if is_reusable:
+                link.last_used = time.monotonic()
                 idle.append(link)
             else:
                 link.close()
@@ -172,14 +216,17 @@ class Pool:
     def _refused(self, error: Error) -> StoreError:
         code = error.sqlstate or ""
         remedy = _REMEDIES.get(code) or _REMEDIES.get(code[:2]) or "See the server's log, then resume."
-        return StoreError(f"Cannot use PostgreSQL at {self.where}: {_cause(error)}. {remedy}")
+        return self._unusable(f"{_cause(error)}. {remedy}")
+
+    def _unusable(self, problem: str) -> StoreError:
+        return StoreError(f"Cannot use PostgreSQL at {self.where}: {problem}")
 
     def _unreachable(self, cause: str, *, is_in_doubt: bool) -> StoreError:
         doubt = " The last write is stored in full or not at all; resume to find out." if is_in_doubt else ""
-        return StoreError(
-            f"Cannot reach PostgreSQL at {self.where} ({cause}). "
-            f"Check the URL, and that the server is running.{doubt}"
-        )
+        remedy = "Check the URL, and that the server is running."
+        if re.search("too many|connection slots", cause):
+            remedy = "Raise the server's max_connections, or lower PostgresStore(connections=...)."
+        return StoreError(f"Cannot reach PostgreSQL at {self.where} ({cause}). {remedy}{doubt}")
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -194,6 +241,7 @@ def _parse(url: str) -> dict[str, Any]:
     if settings is None:
         raise ConfigurationError(_BAD_URL)
     require(re.fullmatch(r"[\d,]*", settings.get("port", "")), _BAD_URL)
+    require(all(settings.get(key, "").isprintable() for key in ("host", "dbname", "user")), _BAD_URL)
     return settings
 
 
