@@ -39,7 +39,10 @@ def postgres(_postgres):
 @pytest.fixture
 def database(postgres):
     """The URL of an empty PostgreSQL database."""
-    return postgres.new_database()
+    url = postgres.new_database()
+    yield url
+    if postgres.process:  # Deleting its files is far slower once they have reached the disk.
+        postgres.sql(postgres.url, f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture
