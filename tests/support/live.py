@@ -61,12 +61,12 @@ def ollama(folder):
 
 
 @contextmanager
-def llama_server(folder, *, context):
+def llama_server(folder, *, context, flags=()):
     """Yields the base URL of a llama-server."""
     binary, address = program("llama-server"), _free_address()
     host, port = address.split(":")
     command = [binary, "--model", weights(), "--host", host, "--port", port, "--jinja", "--no-warmup"]
-    command += ["--ctx-size", context, "--parallel", 1, "--threads", THREADS, "--offline"]
+    command += ["--ctx-size", context, "--parallel", 1, "--threads", THREADS, "--offline", *flags]
     with _running(list(map(str, command)), f"http://{address}/health", folder, _environment(folder)):
         yield f"http://{address}/v1"
 

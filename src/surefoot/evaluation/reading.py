@@ -1,0 +1,150 @@
+"""Reads a suite from YAML or JSON. Every mistake is reported with its line."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from surefoot.core.errors import ConfigurationError, require
+from surefoot.evaluation.suite import Suite, Task
+from surefoot.harness.workspace.decoding import BinaryFileError, exact_encoding
+
+BUILT_IN = Path(__file__).with_name("tasks.yaml")
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 40
+# JSON's scalars only: YAML's own rules would turn 12:30, 0042, 2031-05-06 and NO into other things.
+_LITERAL = re.compile(r"true|false|null|-?(0|[1-9]\d{0,30})(\.\d+)?")
+_WORDING = {
+    "missing": "it is missing",
+    "extra_forbidden": "there is no such field, so check its spelling and indentation",
+    "model_type": "it should hold `name: value` lines",
+    "dict_type": "it should hold `name: value` lines",
+    "too_short": "it is empty",
+}
+Place = tuple[str | int, ...]
+
+
+def read_suite(path: Path = BUILT_IN, *, python_tools: Collection[str] = ()) -> Suite:
+    """`python_tools` are the names that tasks may use besides the file's own tools."""
+    lines: dict[Place, int] = {}
+    data = _parse(path, lines)
+    require(
+        isinstance(data, dict),
+        f"{path} is no suite. It needs `tasks:` with a list of tasks, each with an id, a prompt and a check.",
+    )
+
+    def mistake(place: Place, problem: str) -> ConfigurationError:
+        line = next(lines[place[:end]] for end in range(len(place), -1, -1) if place[:end] in lines)
+        return ConfigurationError(f"{path}, line {line}, {_describe(place, data)}: {problem}.")
+
+    try:
+        suite = Suite.model_validate(data)
+    except ValidationError as error:
+        # A misspelled field also shows as a missing one.
+        first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+        problem = _WORDING.get(first["type"], first["msg"].removeprefix("Value error, "))
+        raise mistake(first["loc"], problem[0].lower() + problem[1:]) from error
+    for place, problem in _broken_links(suite, python_tools):
+        raise mistake(place, problem)
+    return suite
+
+
+def select(suite: Suite, names: Sequence[str]) -> list[Task]:
+    """The tasks with these ids or of these kinds. No names means all."""
+    kinds = dict.fromkeys(task.kind for task in suite.tasks)
+    for name in set(names) - kinds.keys() - {task.id for task in suite.tasks}:
+        raise ConfigurationError(f"The suite has no task or kind {name!r}. Its kinds: {', '.join(kinds)}.")
+    return [task for task in suite.tasks if not names or task.id in names or task.kind in names]
+
+
+def _broken_links(suite: Suite, python_tools: Collection[str]) -> Iterator[tuple[Place, str]]:
+    for name in suite.tools.keys() & python_tools:
+        yield ("tools", name), "--tools gives a tool of this name too, so remove one"
+    seen = set()
+    for index, task in enumerate(suite.tasks):
+        if task.id.lower() in seen:  # Ids name files, and some file systems ignore case.
+            yield ("tasks", index, "id"), "an earlier task has this id, so rename one"
+        seen.add(task.id.lower())
+        for name in task.tools:
+            if name not in suite.tools and name not in python_tools:
+                problem = f"there is no tool {name!r}. Define it under `tools:`, or load it with --tools"
+                yield ("tasks", index, "tools"), problem
+        for name in task.calls.keys() & suite.tools.keys():
+            for key in task.calls[name].keys() - suite.tools[name].parameters.keys():
+                yield ("tasks", index, "calls", name, key), "the tool has no such parameter"
+
+
+def _describe(place: Place, data: Any) -> str:
+    head = []
+    if len(place) > 1 and place[0] == "tasks" and isinstance(place[1], int):
+        task = data["tasks"][place[1]]
+        head = [f"task {task.get('id', place[1] + 1) if isinstance(task, dict) else place[1] + 1}"]
+    elif len(place) > 1 and place[0] == "tools":
+        head = [f"tool {place[1]}"]
+    fields = [part for part in place[2 if head else 0 :] if isinstance(part, str) and part != "[key]"]
+    return ", ".join(filter(None, [*head, ".".join(fields)]))
+
+
+def _parse(path: Path, lines: dict[Place, int]) -> Any:
+    text = _text(path)
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
+    try:
+        node = yaml.compose(text, yaml.BaseLoader)
+        return node and _value(node, (), lines, set())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = ". Check the indentation, and put quotes around text with a colon" * (error.note is None)
+        raise ConfigurationError(f"{path}, line {line}: {error.problem}{hint}.") from error
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigurationError(f"{path}, line {line}: remove the control character.") from error
+    except RecursionError as error:
+        raise ConfigurationError(f"{path} nests more than {MAX_DEPTH} levels deep. Flatten it.") from error
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        require(len(data) <= MAX_BYTES, f"{path} is over {MAX_BYTES // 10**6} MB. Split the suite.")
+        return data.decode(exact_encoding(data), "replace").removeprefix("\ufeff")
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except BinaryFileError as error:
+        raise ConfigurationError(f"{path} is not text. Save the suite as YAML or JSON.") from error
+
+
+def _value(node: yaml.Node, place: Place, lines: dict[Place, int], seen: set[int]) -> Any:
+    lines.setdefault(place, node.start_mark.line + 1)
+    if isinstance(node, yaml.ScalarNode):
+        if node.style is None and _LITERAL.fullmatch(node.value):
+            return json.loads(node.value)
+        # JSON writes an emoji as two escapes, which YAML leaves apart.
+        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if len(place) > MAX_DEPTH:
+        raise RecursionError
+    if id(node) in seen:
+        raise _refusal(node, "an alias repeats this list or mapping. Write it out in each place")
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, (*place, index), lines, seen) for index, item in enumerate(node.value)]
+    mapping: dict[str, Any] = {}
+    for key, item in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _refusal(key, "a name must be plain text. Put quotes around it")
+        if key.value in mapping:
+            raise _refusal(key, f"{key.value!r} is given twice. Remove one")
+        lines[*place, key.value] = key.start_mark.line + 1
+        mapping[key.value] = _value(item, (*place, key.value), lines, seen)
+    return mapping
+
+
+def _refusal(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark, note="")
