@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
@@ -14,7 +15,7 @@ class Relay:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.flowing, self.held = threading.Event(), threading.Event()
         self.flowing.set()
-        self.lost = 0
+        self.lost = self.delay = 0
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -48,6 +49,7 @@ class Relay:
             if not self.flowing.is_set():
                 self.held.set()
                 self.flowing.wait()
+            time.sleep(self.delay)
             yield data
 
     def _requests(self, client, server, doom):

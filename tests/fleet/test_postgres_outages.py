@@ -1,8 +1,6 @@
 """The PostgreSQL store when its server is down, frozen or misnamed."""
 
 import asyncio
-import logging
-import traceback
 
 import pytest
 
@@ -10,6 +8,7 @@ from surefoot import Agent, ToolCall
 from surefoot.core import ConfigurationError, ConflictError, Entry, StoreError
 from surefoot.stores import PostgresStore, open_store
 from surefoot.testing import ScriptedModel
+from tests.fleet.passwords import assert_is_clear, no_password_is_logged  # noqa: F401
 from tests.fleet.relay import Relay
 
 A, B, C = (Entry("test.note", {"name": name}) for name in "abc")
@@ -20,18 +19,6 @@ READY = b"Z\0\0\0\x05I"  # The server's last message: the transaction is over.
 def relay(postgres):
     with Relay(postgres) as relay:
         yield relay
-
-
-@pytest.fixture(autouse=True)
-def no_password_is_logged(caplog):
-    caplog.set_level(logging.DEBUG)
-    yield
-    assert not [record for record in caplog.get_records("call") if "s3cret" in record.getMessage()]
-
-
-def assert_is_clear(error):
-    assert "\n" not in str(error)
-    assert "s3cret" not in "".join(traceback.format_exception(error.with_traceback(None)))
 
 
 async def refused(use, message):
@@ -82,6 +69,16 @@ async def test_a_frozen_server_times_out_and_its_late_write_conflicts(database, 
     with pytest.raises(ConflictError):
         await store.append("a", [B], expected=1)
     assert await store.read("a") == [A, C]
+
+
+async def test_a_large_entry_gets_more_time(database, relay):
+    large = Entry("test.note", {"text": "x" * 10_000_000})
+    await open_store(database).append("a", [A, large, B], expected=0)
+    await open_store(database).post("a", large)
+    store = PostgresStore(relay.url(database) + "?sslmode=disable", timeout=1)
+    await store.sessions()
+    relay.delay = 0.008  # For each 64 kB, so the entry takes over 1.2 s.
+    assert await asyncio.gather(store.read("a"), store.inbox("a")) == [[A, large, B], [large]]
 
 
 async def test_a_cancelled_read_does_not_wait_for_a_frozen_server(database, relay):

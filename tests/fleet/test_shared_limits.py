@@ -23,7 +23,7 @@ from surefoot.policies import (
     wrap,
 )
 from tests.fleet.relay import Relay
-from tests.policies.parts import Acting, ask, outcomes
+from tests.policies.parts import REQUEST, Acting, ask, outcomes
 
 
 @pytest.fixture
@@ -226,9 +226,14 @@ async def test_output_costs_no_round_trip_for_each_chunk(shared, client):
     ids=["failed", "cancelled", "refused"],
 )
 async def test_a_call_that_ends_early_is_charged_what_it_used(shared, acts, used):
-    model = Acting(acts)
-    task = asyncio.create_task(ask(budgeted(model, TokenBudget(1000, **shared))))
-    while not model.starts:
+    events = []
+
+    async def read():
+        async for event in budgeted(Acting(acts), TokenBudget(1_000_000, **shared)).stream(REQUEST):
+            events.append(event)
+
+    task = asyncio.create_task(read())
+    while len(events) < 2 and not task.done():
         await asyncio.sleep(0.01)
     task.cancel()
     await asyncio.wait([task])

@@ -1,10 +1,8 @@
 """Shared limits when their server is down, silent or misnamed."""
 
 import asyncio
-import logging
 import socket
 import subprocess
-import traceback
 
 import pytest
 
@@ -19,6 +17,7 @@ from surefoot.policies import (
     redis_server,
     wrap,
 )
+from tests.fleet.passwords import assert_is_clear, no_password_is_logged  # noqa: F401
 from tests.fleet.relay import Relay
 from tests.policies.parts import Acting, ask, outcomes
 from tests.support.services import Valkey, program
@@ -38,18 +37,6 @@ def server():
     """One of its own, as a process remembers for a moment that a server failed."""
     with Valkey() as server:
         yield server
-
-
-@pytest.fixture(autouse=True)
-def no_password_is_logged(caplog):
-    caplog.set_level(logging.DEBUG)
-    yield
-    assert not [record for record in caplog.get_records("call") if "s3cret" in record.getMessage()]
-
-
-def assert_is_clear(error):
-    assert "\n" not in str(error)
-    assert "s3cret" not in "".join(traceback.format_exception(error.with_traceback(None))) + repr(error)
 
 
 async def eventually(check):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID, uuid4
 
 from surefoot.core.errors import StoreError, require
@@ -14,12 +15,17 @@ from surefoot.stores.postgres_pool import Pool
 
 _MAX_WRITE = 500_000_000  # Bytes. The server drops a connection that sends 1 GB at once.
 
+_SMALL = 4_000_000  # Bytes.
+_SIZE_AND_BODY = "octet_length(body), CASE WHEN octet_length(body) <= %s THEN body END"
+_INBOX = (
+    f"SELECT {_SIZE_AND_BODY} FROM surefoot_inbox WHERE session = %s AND taken_by IS NULL ORDER BY number"
+)
 # The length, with up to 1,000 entries or about 4 MB, so that no one statement takes long.
-_PAGE = """
-SELECT length, position, body FROM surefoot_sessions LEFT JOIN (
+_PAGE = f"""
+SELECT {_SIZE_AND_BODY}, length, position FROM surefoot_sessions LEFT JOIN (
     SELECT position, body, sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS before
     FROM surefoot_log WHERE session = %s AND position >= %s AND position < %s::bigint + 1000
-) AS page ON before < 4000000 WHERE id = %s ORDER BY position
+) AS page ON before < {_SMALL} WHERE id = %s ORDER BY position
 """
 
 
@@ -27,7 +33,7 @@ class PostgresStore:
     """Keeps conversations in the database at a "postgresql://" URL, and makes its tables on first use.
 
     Each event loop uses up to `connections` at a time. `timeout` is how many seconds to wait for an answer,
-    or for a server that has gone away to return.
+    or for a server that has gone away to return. Large entries get longer.
     """
 
     def __init__(self, url: str, *, connections: int = 10, timeout: float = 10.0) -> None:
@@ -43,11 +49,11 @@ class PostgresStore:
 
     async def read(self, session: str, *, start: int = 0) -> Sequence[Entry]:
         key, entries = _key(session), list[Entry]()
-        while rows := await self._pool.run(_PAGE, (key, start, start, key)):
-            length = rows[0][0]
+        while rows := await self._fetch(_PAGE, key, start, start, key):
+            length = rows[0][2]
             if start >= length:
                 break
-            for _, position, body in rows:
+            for _, body, _, position in rows:
                 if position != start:
                     raise self._damaged(session)
                 entries.append(self._decode(session, body))
@@ -62,18 +68,18 @@ class PostgresStore:
         [(found,)] = await self._pool.run(
             "CALL surefoot_append(%s, %s, %b, %b, %s, %s, %s, %s, NULL)",
             (_key(session), uuid4(), codec.to_bytes(session), bodies, *times, expected, taken),
-            upload=_size(bodies),
+            size=_size(bodies),
+            is_write=True,
         )
         check_position(session, found, expected)
 
     async def post(self, session: str, entry: Entry) -> None:
         body = codec.encode(entry)
         values = (_key(session), uuid4(), body)
-        await self._pool.run("CALL surefoot_post(%s, %s, %b)", values, upload=_size([body]))
+        await self._pool.run("CALL surefoot_post(%s, %s, %b)", values, size=_size([body]), is_write=True)
 
     async def inbox(self, session: str) -> Sequence[Entry]:
-        query = "SELECT body FROM surefoot_inbox WHERE session = %s AND taken_by IS NULL ORDER BY number"
-        return [self._decode(session, body) for (body,) in await self._pool.run(query, (_key(session),))]
+        return [self._decode(session, body) for _, body in await self._fetch(_INBOX, _key(session))]
 
     async def sessions(self) -> Sequence[SessionInfo]:
         query = "SELECT name, length, created, updated FROM surefoot_sessions ORDER BY updated DESC, name"
@@ -83,11 +89,19 @@ class PostgresStore:
         ]
 
     async def delete(self, session: str) -> None:
-        await self._pool.run("CALL surefoot_delete(%s)", (_key(session),), upload=0)
+        await self._pool.run("CALL surefoot_delete(%s)", (_key(session),), is_write=True)
 
     def close(self) -> None:
         """Close the idle connections now, not when the store is dropped. It can still be used after this."""
         self._pool.close()
+
+    async def _fetch(self, query: str, *values: object) -> list[Any]:
+        """Rows that begin with a size and a body. Large bodies come on a second try, with time to match."""
+        rows = await self._pool.run(query, (_SMALL, *values))
+        sizes = [row[0] or 0 for row in rows]
+        if max(sizes, default=0) > _SMALL:
+            return await self._pool.run(query, (2**31, *values), size=sum(sizes))
+        return rows
 
     def _decode(self, session: str, body: bytes) -> Entry:
         try:

@@ -34,7 +34,7 @@ _BAD_URL = (
     'The PostgreSQL URL is not valid. Write it like "postgresql://user:password@host:5432/database", with '
     "only libpq's options. In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
 )
-_SLOWEST_UPLOAD = 1_000_000  # Bytes a second.
+_SLOWEST_LINK = 1_000_000  # Bytes a second.
 _MAX_IDLE = 60.0  # Seconds. The server has few connections, and other workers may need them.
 # libpq gives no SQLSTATE for a failure to connect. In another language, the general remedy is given.
 _PASSING = re.compile("the database system is|too many|connection slots")
@@ -114,29 +114,31 @@ class Pool:
         self._has_connected = False
         self._outage: str | None = None
 
-    async def run(self, query: str, values: Sequence[object] = (), *, upload: int | None = None) -> list[Any]:
-        """The rows of a statement that is safe to repeat. A write gives its size in bytes as `upload`."""
+    async def run(
+        self, query: str, values: Sequence[object] = (), *, size: int = 0, is_write: bool = False
+    ) -> list[Any]:
+        """The rows of a statement that is safe to repeat. It gets more time to move `size` bytes."""
 
         def work(db: Connection[Any]) -> list[Any]:
             cursor = db.execute(query, values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
         deadline, pause = time.monotonic() + self._timeout, 0.0
-        seconds, was_sent = self._timeout + (upload or 0) / _SLOWEST_UPLOAD, False
+        seconds, was_sent = self._timeout + size / _SLOWEST_LINK, False
         while True:
             async with self._slot():
                 # Those who queued through an outage do not each wait it out again.
                 if not pause and self._outage and time.monotonic() > deadline:
                     raise self._unreachable(self._outage, is_in_doubt=False)
                 try:
-                    return await self._attempt(work, seconds, is_write=upload is not None)
+                    return await self._attempt(work, seconds, is_write=is_write)
                 except _Lost as lost:
                     self._outage = cause = str(lost)
                     was_sent |= lost.was_sent
             # A server that never answered is more likely misnamed than restarting.
             may_return = self._has_connected or _PASSING.search(cause)
             if not may_return or (pause and time.monotonic() > deadline):
-                raise self._unreachable(cause, is_in_doubt=was_sent and upload is not None)
+                raise self._unreachable(cause, is_in_doubt=was_sent and is_write)
             await asyncio.sleep(pause * random.uniform(0.5, 1.5))
             pause = min(pause * 2 or 0.05, 0.4)
 
