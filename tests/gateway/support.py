@@ -23,17 +23,20 @@ CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 
 @contextmanager
 def running(gateway):
-    with listen("127.0.0.1", 0, has_key=False) as listener:
-        listener.listen()
-        server = uvicorn.Server(
-            uvicorn.Config(gateway, http="h11", ws="none", lifespan="off", log_config=None)
-        )
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            server.should_exit = True  # It ends by itself, and waiting would double the suite's time.
+    listener = listen("127.0.0.1", 0, has_key=False)
+    listener.listen()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    server = uvicorn.Server(uvicorn.Config(gateway, http="h11", ws="none", lifespan="off", log_config=None))
+
+    def run():
+        with listener:  # Only this thread may close it, as the server uses it to the end.
+            server.run([listener])
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        yield url
+    finally:
+        server.should_exit = True  # It ends by itself, and waiting would double the suite's time.
 
 
 @contextmanager

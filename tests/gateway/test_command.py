@@ -6,8 +6,11 @@ import threading
 import httpx2
 import pytest
 
+from surefoot.cli.serve import serve as serve_command
+from surefoot.core import ConfigurationError
 from tests.gateway.support import OpenAIClient, command, paused, until
 from tests.support.command import surefoot
+from tests.support.server import error
 
 
 def test_sigterm_lets_a_stream_end_and_fails_one_that_outlasts_the_drain(serve, http):
@@ -49,3 +52,41 @@ def test_it_refuses_to_start_unsafely_or_on_a_taken_port(serve, tmp_path):
     assert (exposed.returncode, "SUREFOOT_GATEWAY_KEY" in exposed.stderr) == (2, True)
     taken = surefoot(*flags, cwd=tmp_path)
     assert (taken.returncode, "Choose another" in taken.stderr) == (1, True)
+
+
+def test_flags_set_the_policies(serve, http):
+    server = serve(lambda request: error(500, "Down") if request["model"] == "first" else "Hello")
+    flags = ["--model", "first", "--fallback", "second", "--base-url", server.url, "--timeout", "0"]
+    flags += [
+        "--max-attempts",
+        "2",
+        "--max-backoff",
+        "0.01",
+        "--rate-limit",
+        "1",
+        "--burst",
+        "3",
+        "--no-wait",
+    ]
+    with command(*flags) as process:
+        client = OpenAIClient(process.url, http, False)
+        assert client.ask().model == "second"
+        with pytest.raises(client.errors.RateLimitError):
+            client.ask()
+    assert [request["model"] for request in server.requests] == ["first", "first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"no_wait": True}, "Give --rate-limit too"),
+        ({"fail_open": True, "rate_limit": 5}, "Set SUREFOOT_SHARED_LIMITS"),
+        ({"shared_limits": "redis://127.0.0.1"}, "no limit to share"),
+        ({"shared_limits": "http://:secret@127.0.0.1", "token_budget": 5}, "redis://"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(serve, options, words):
+    server = serve()
+    with pytest.raises(ConfigurationError, match=words) as caught:
+        serve_command("real", server.url, port=server.server_port, **options)
+    assert "secret" not in str(caught.value)

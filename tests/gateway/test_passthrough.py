@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from surefoot.models import Anthropic
+from surefoot.policies import Fallback, Retry
 from tests.gateway.support import (
     ANSWER,
     CHAT,
@@ -15,7 +17,7 @@ from tests.gateway.support import (
     claude,
     events,
 )
-from tests.support.server import Raw, sse
+from tests.support.server import Raw, error, sse
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
 PNG = {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}
@@ -243,3 +245,19 @@ def test_what_cannot_be_translated_is_refused_by_name(front, http):
     response = http.post(gateway.url + CHAT, json=CHAT_BODY)
     assert (response.status_code, gateway.requests) == (400, [])
     assert "messages[1].content[2]" in response.json()["error"]["message"]
+
+
+def test_a_fallback_of_another_api_never_answers_without_a_part(front, http, serve):
+    other = serve(claude(text(ANSWER)))
+    fallback = Fallback(Anthropic("claude-real", base_url=other.root, api_key="other-key"))
+    gateway = front(error(500, "Down"), policies=[fallback, Retry(max_attempts=1)])
+    refused = http.post(gateway.url + CHAT, json=CHAT_BODY)
+    assert (refused.status_code, "cannot translate" in refused.text, other.requests) == (400, True, [])
+    reply = OpenAIClient(gateway.url, http, True).ask()
+    assert (reply.text, reply.model) == (ANSWER, "claude-real")
+
+
+def test_a_null_does_not_undo_the_models_own_default(front, http):
+    gateway = front(claude(text(ANSWER)), api="messages")
+    assert http.post(gateway.url + MESSAGES, json={"messages": QUESTION, "max_tokens": None}).is_success
+    assert gateway.requests[0]["max_tokens"] > 0

@@ -1,11 +1,29 @@
 """When text goes out, and how a stream ends."""
 
+import asyncio
+import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
+from surefoot import Message, Response
+from surefoot.core import Profile, TextDelta
+from surefoot.gateway import Gateway
 from surefoot.policies import Retry, Timeout
-from tests.gateway.support import ANSWER, READ, SCHEMA, chunk, paused, until
+from tests.gateway.support import (
+    ANSWER,
+    CHAT,
+    MESSAGES,
+    QUESTION,
+    READ,
+    SCHEMA,
+    OpenAIClient,
+    chunk,
+    events,
+    paused,
+    until,
+)
 from tests.support.server import Raw
 
 
@@ -80,3 +98,52 @@ def test_the_upstream_call_ends_when_the_client_leaves(front, http, sdk, is_stre
     until(ended.is_set)
     until(lambda: 'outcome="client_left"' in http.get(f"{gateway.url}/metrics").text)
     assert "surefoot_gateway_in_flight 0.0" in http.get(f"{gateway.url}/metrics").text
+
+
+@pytest.mark.parametrize("rest", [" Done.", None], ids=["answers", "fails"])
+def test_a_silent_stream_is_kept_alive(front, http, sdk, monkeypatch, rest):
+    monkeypatch.setattr("surefoot.gateway.outbox.KEEP_ALIVE_SECONDS", 0.01)
+    resume = threading.Event()
+    gateway = front(paused("", resume, rest), policies=[Retry(max_attempts=1)])
+    client = sdk(gateway.url, http, True)
+    path = CHAT if sdk is OpenAIClient else MESSAGES
+    with http.stream("POST", gateway.url + path, json={"messages": QUESTION, "stream": True}) as response:
+        assert next(response.iter_lines()) == ": keep-alive"
+    threading.Timer(0.1, resume.set).start()
+    if rest:
+        assert client.ask().text == rest
+    else:
+        with pytest.raises(client.errors.APIError, match="The model behind the gateway failed"):
+            client.ask()
+
+
+async def test_a_client_that_does_not_read_holds_the_model_back():
+    made, sent, reading = [], [], asyncio.Event()
+
+    class Talker:
+        profile = Profile(provider="test", name="talker")
+
+        async def stream(self, request):
+            for number in range(2000):
+                made.append(f"{number} {'word ' * 40}")
+                yield TextDelta(made[-1])
+            yield Response(message=Message.assistant("".join(made)))
+
+    async def send(message):
+        await reading.wait()
+        sent.append(message.get("body", b""))
+
+    received = asyncio.Queue()
+    received.put_nowait(
+        {"type": "http.request", "body": json.dumps({"messages": QUESTION, "stream": True}).encode()}
+    )
+    scope = {"type": "http", "method": "POST", "path": CHAT, "headers": [(b"host", b"localhost")]}
+    serving = asyncio.create_task(Gateway(Talker())(scope, received.get, send))
+    for _ in range(500):
+        await asyncio.sleep(0)
+    assert 0 < len(made) < 1000
+    reading.set()
+    await serving
+    chunks = events(SimpleNamespace(text=b"".join(sent).decode()))
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "".join(made)
+    assert len(sent) < 100

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from surefoot.cli.options import BaseURL, ModelName
-from surefoot.core.errors import ConfigurationError
+from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import Model
 from surefoot.models import resolve_model
 from surefoot.models.http_model import HTTPModel
-from surefoot.policies import Policy, RateLimit, Retry, Timeout, TokenBudget, TokenBudgetPolicy
+from surefoot.models.names import PROVIDERS
+from surefoot.policies import Fallback, Policy, RateLimit, Retry, Timeout, TokenBudget, TokenBudgetPolicy
 
 _RETRY, _TIMEOUT = Retry(), Timeout()
 
@@ -32,12 +33,38 @@ Nudges = Annotated[int, _in("Hardening", "How often a reply that will not do is 
 Prompted = Annotated[bool, _in("Hardening", "Describe tools in the prompt.", "--no-native-tools")]
 Opens = Annotated[bool, _in("Hardening", "The model's replies begin inside <think>.", "--opens-reasoning")]
 Attempts = Annotated[int, _in("Policies", "Tries for a model call that fails.", min=1)]
-Total = Annotated[float | None, _in("Policies", "Seconds for a whole model call.")]
-FirstEvent = Annotated[float | None, _in("Policies", "Seconds until its first data.")]
-Idle = Annotated[float | None, _in("Policies", "Seconds between its data.")]
+Backoff = Annotated[float, _in("Policies", "The longest wait between tries, in seconds.")]
+Fallbacks = Annotated[
+    list[str] | None,
+    _in("Policies", "A model to turn to when those before it fail. Repeatable.", metavar="MODEL"),
+]
+Total = Annotated[float | None, _in("Policies", "Seconds for a whole model call. 0 lifts a timeout.", min=0)]
+FirstEvent = Annotated[float | None, _in("Policies", "Seconds until its first data.", min=0)]
+Idle = Annotated[float | None, _in("Policies", "Seconds between its data.", min=0)]
 Rate = Annotated[int | None, _in("Policies", "Model calls a minute. Further ones wait.", min=1)]
+TokenRate = Annotated[int | None, _in("Policies", "Tokens a minute, beside --rate-limit.", min=1)]
 Burst = Annotated[int, _in("Policies", "Calls that may start at once under the rate limit.", min=1)]
+NoWait = Annotated[bool, _in("Policies", "Answer 429 at the rate limit, instead of waiting.", "--no-wait")]
 Budget = Annotated[int | None, _in("Policies", "Tokens that all requests together may use.", min=0)]
+Shared = Annotated[
+    str | None,
+    _in(
+        "Replicas",
+        "A redis:// URL, through which replicas share the rate limit and the token budget.",
+        envvar="SUREFOOT_SHARED_LIMITS",
+        metavar="URL",
+    ),
+]
+LimitsKey = Annotated[
+    str | None,
+    _in(
+        "Replicas",
+        "Those who give the same name share the limits. The default is --model.",
+        envvar="SUREFOOT_LIMITS_KEY",
+        metavar="NAME",
+    ),
+]
+FailOpen = Annotated[bool, _in("Replicas", "Carry on alone while that server is down.", "--fail-open")]
 BodySize = Annotated[int, _in("Limits", "The largest request, in MiB.", min=1)]
 Concurrency = Annotated[int, _in("Limits", "Requests at a time. Further ones get 429.", min=1)]
 Drain = Annotated[float, _in("Limits", "Seconds that requests get to end after SIGTERM.", min=0)]
@@ -56,12 +83,19 @@ def serve(
     no_native_tools: Prompted = False,
     opens_reasoning: Opens = False,
     max_attempts: Attempts = _RETRY.max_attempts,
+    max_backoff: Backoff = _RETRY.max_backoff,
+    fallback: Fallbacks = None,
     timeout: Total = _TIMEOUT.total,
     first_event_timeout: FirstEvent = _TIMEOUT.first_event,
     idle_timeout: Idle = _TIMEOUT.idle,
     rate_limit: Rate = None,
+    token_rate_limit: TokenRate = None,
     burst: Burst = 1,
+    no_wait: NoWait = False,
     token_budget: Budget = None,
+    shared_limits: Shared = None,
+    limits_key: LimitsKey = None,
+    fail_open: FailOpen = False,
     max_body_mb: BodySize = 32,
     max_concurrency: Concurrency = 1024,
     drain_timeout: Drain = 30,
@@ -69,12 +103,38 @@ def serve(
     """Serve a model, hardened, to any OpenAI or Anthropic client."""
     from surefoot.gateway import Gateway, server
 
-    policies: list[Policy] = [Retry(max_attempts=max_attempts)]
+    require(
+        rate_limit or not (token_rate_limit or no_wait or burst > 1),
+        "--token-rate-limit, --burst and --no-wait adjust a rate limit. Give --rate-limit too.",
+    )
+    require(
+        shared_limits or not (limits_key or fail_open),
+        "--limits-key and --fail-open are for shared limits. Set SUREFOOT_SHARED_LIMITS to a redis:// URL.",
+    )
+    require(
+        not shared_limits or rate_limit or token_budget is not None,
+        "There is no limit to share. Give --rate-limit or --token-budget, or unset SUREFOOT_SHARED_LIMITS.",
+    )
+    sharing: dict[str, Any] = {
+        "shared": shared_limits or None,
+        "key": limits_key or model,
+        "fail_open": fail_open,
+    }
+    policies: list[Policy] = (
+        [Fallback(*(_substitute(name, base_url) for name in fallback))] if fallback else []
+    )
+    first_backoff = min(_RETRY.initial_backoff, max_backoff)
+    policies.append(Retry(max_attempts=max_attempts, max_backoff=max_backoff, initial_backoff=first_backoff))
     if rate_limit:
-        policies.append(RateLimit(requests=rate_limit, per=60, burst=burst))
+        mode: Literal["reject", "wait"] = "reject" if no_wait else "wait"
+        policies.append(
+            RateLimit(requests=rate_limit, per=60, burst=burst, tokens=token_rate_limit, mode=mode, **sharing)
+        )
     if token_budget is not None:
-        policies.append(TokenBudgetPolicy(TokenBudget(token_budget)))
-    policies.append(Timeout(total=timeout, first_event=first_event_timeout, idle=idle_timeout))
+        policies.append(TokenBudgetPolicy(TokenBudget(token_budget, **sharing)))
+    policies.append(
+        Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
+    )
     gateway = Gateway(
         _described(resolve_model(model, base_url=base_url), no_native_tools, opens_reasoning),
         policies=policies,
@@ -89,6 +149,11 @@ def serve(
     _log_to_stderr()
     server.run(gateway, server.listen(host, port, has_key=api_key is not None), drain=drain_timeout)
     return 0
+
+
+def _substitute(name: str, base_url: str | None) -> Model:
+    """A bare name is another model of the same server. A provider has its own address."""
+    return resolve_model(name, base_url=None if name.partition(":")[0] in PROVIDERS else base_url)
 
 
 def _described(model: Model, no_native_tools: bool, opens_reasoning: bool) -> Model:

@@ -6,6 +6,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -20,7 +21,8 @@ from surefoot.gateway.holding import Holding
 from surefoot.gateway.inbound import JSON, Inbound
 from surefoot.gateway.messages.read import MessagesInbound
 from surefoot.gateway.messages.write import MessagesWriter
-from surefoot.gateway.relay import Passthrough, api_of
+from surefoot.gateway.outbox import Outbox
+from surefoot.gateway.relay import Passthrough, api_of, untranslatable
 from surefoot.gateway.reporting import Reporter, Visit
 from surefoot.gateway.writer import Writer
 from surefoot.models import resolve_model
@@ -147,10 +149,7 @@ class Gateway:
             is_chat = visit.route == "/v1/chat/completions"
             inbound = (ChatInbound if is_chat else MessagesInbound)(visit.body)
             if inbound.foreign and inbound.api != self._api:
-                raise invalid(
-                    f"The gateway cannot translate {inbound.foreign[0]} for this model, which speaks another "
-                    "API. Leave it out, or serve a model that speaks this one."
-                )
+                raise invalid(untranslatable(inbound))
             writer = (ChatWriter if is_chat else MessagesWriter)(inbound, self._model.profile.name)
             await self._answer(connection, visit, inbound, writer)
         finally:
@@ -163,17 +162,20 @@ class Gateway:
         if not inbound.is_stream:
             visit.response = await connection.while_connected(self._asker.ask(request, writer, None, tally))
             return await connection.reply(200, dumps(writer.whole(visit.response)))
-        outlet = Holding(request, writer, connection.stream, classifier=classifier, tally=tally)
-        try:
-            visit.response = await connection.while_connected(self._asker.ask(request, writer, outlet, tally))
-            outlet.finish(visit.response)
-        except (Exception, asyncio.CancelledError) as error:
-            if isinstance(error, ClientLeft) or not connection.status:
-                raise
-            writer.fail(_noted(error, visit))
-        finally:
-            outlet.close()
-        return await connection.stream(writer.drain(), is_last=True)
+        with (
+            closing(Outbox(connection)) as outbox,
+            closing(Holding(request, writer, outbox, classifier=classifier, tally=tally)) as outlet,
+        ):
+            try:
+                asking = self._asker.ask(request, writer, outlet, tally)
+                visit.response = await connection.while_connected(asking)
+                outlet.finish(visit.response)
+            except (Exception, asyncio.CancelledError) as error:
+                if isinstance(error, ClientLeft) or not outbox.has_begun:
+                    raise
+                outlet.close()
+                writer.fail(_noted(error, visit))
+            return await outbox.end(writer.drain())
 
 
 def _noted(error: BaseException, visit: Visit) -> Refusal:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from surefoot.gateway.failures import Refusal, invalid
@@ -26,6 +27,10 @@ class ClientLeft(Exception):
     pass
 
 
+def _not_json(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number that JSON has")
+
+
 class Connection:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
@@ -42,7 +47,7 @@ class Connection:
         body = await self._body(max_bytes)
         too_deep = f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
         try:
-            value = json.loads(body)
+            value = json.loads(body, parse_constant=_not_json)
         except RecursionError:
             raise invalid(too_deep) from None
         except ValueError as error:
@@ -93,9 +98,10 @@ class Connection:
 
     async def stream(self, data: bytes, *, is_last: bool = False) -> None:
         """The headers go out with the first data, so that an error before that can have its own status."""
-        if not self.status:
-            await self._start(200, _STREAM)
-        await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
+        with suppress(OSError):  # Some servers raise it once the client has left, which is noticed anyway.
+            if not self.status:
+                await self._start(200, _STREAM)
+            await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
 
     async def _start(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status

@@ -22,7 +22,11 @@ class Refusal(errors.SurefootError):
         if self.status == 401:
             return {"www-authenticate": "Bearer"}
         # The gateway has made its own attempts, and the SDKs would multiply them.
-        return {} if self.code == "rate_limit_exceeded" else {"x-should-retry": "false"}
+        return (
+            {}
+            if self.code in ("rate_limit_exceeded", "request_timeout", "unavailable")
+            else {"x-should-retry": "false"}
+        )
 
 
 def invalid(message: str) -> Refusal:

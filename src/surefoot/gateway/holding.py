@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from surefoot.control import IntentClassifier
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 from surefoot.core.model import ModelEvent, Request, Response
 from surefoot.gateway.asking import Tally, must_call
+from surefoot.gateway.outbox import Outbox
 from surefoot.gateway.writer import Writer
 from surefoot.models.schemas import may_call
 
@@ -25,15 +25,14 @@ class Holding:
         self,
         request: Request,
         writer: Writer,
-        send: Callable[[bytes], Awaitable[None]],
+        outbox: Outbox,
         *,
         classifier: IntentClassifier,
         tally: Tally,
     ) -> None:
-        self._writer, self._send, self._classifier, self._tally = writer, send, classifier, tally
+        self._writer, self._outbox, self._classifier, self._tally = writer, outbox, classifier, tally
         self._may_call, self._must_call = may_call(request), must_call(request)
-        self._timer: asyncio.Task[None] | None = None
-        self._sending = asyncio.Lock()
+        self._timer: asyncio.TimerHandle | None = None
         self._gap = ""  # Parts new text from text that went out in vain.
         self._reset()
 
@@ -54,7 +53,8 @@ class Holding:
             self._writer.say("reasoning", event.text)
         elif isinstance(event, Retraction):
             self._retract(event.length)
-        await self._flush()
+        self._outbox.put(self._writer.drain())
+        await self._outbox.wait_for_room()
 
     def abandon(self) -> None:
         self._gap = "\n\n" if self.has_sent_text else self._gap
@@ -67,7 +67,7 @@ class Holding:
         self._writer.finish(response)
 
     def close(self) -> None:
-        if self._timer and not self._is_overdue:
+        if self._timer:
             self._timer.cancel()
         self._timer = None
 
@@ -79,16 +79,15 @@ class Holding:
         if not self._may_call or len(text) > MAX_ANNOUNCEMENT_LENGTH:
             return self._release()
         if len(text) < OPENING_LENGTH and not self._is_overdue:
-            self._timer = self._timer or asyncio.create_task(self._wake())
+            self._timer = self._timer or asyncio.get_running_loop().call_later(OPENING_SECONDS, self._wake)
         elif not self._classifier.classify(text).is_intent:
             self._release()
         return None
 
-    async def _wake(self) -> None:
-        await asyncio.sleep(OPENING_SECONDS)
+    def _wake(self) -> None:
         self._is_overdue = True
         self._consider()
-        await self._flush()
+        self._outbox.put(self._writer.drain())
 
     def _release(self) -> None:
         if text := "".join(self._held):
@@ -98,11 +97,6 @@ class Holding:
             self._sent.append(text)
             self.has_sent_text, self._gap = True, ""
         self._held.clear()
-
-    async def _flush(self) -> None:
-        async with self._sending:
-            if data := self._writer.drain():
-                await self._send(data)
 
     def _retract(self, length: int) -> None:
         sent = "".join(self._sent)

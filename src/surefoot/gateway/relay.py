@@ -9,6 +9,7 @@ from itertools import groupby
 from operator import is_
 from typing import Any
 
+from surefoot.core.errors import BadRequestError
 from surefoot.core.messages import Message
 from surefoot.core.model import Model, ModelWrapper, Request, Settings
 from surefoot.gateway.inbound import JSON, Inbound
@@ -28,6 +29,13 @@ def api_of(model: Model) -> str:
     while isinstance(model, ModelWrapper):
         model = model.model
     return "chat" if isinstance(model, Local) else getattr(model, "_api", "")
+
+
+def untranslatable(inbound: Inbound) -> str:
+    return (
+        f"The gateway cannot translate {inbound.foreign[0]} for this model, which speaks another API. "
+        "Leave it out, or serve a model that speaks this one."
+    )
 
 
 class Passthrough:
@@ -54,6 +62,8 @@ class Passthrough:
     def body(self, api: str, request: Request, encode: Encode) -> bytes:
         self._writer.begin(is_relayed=self.speaks(api))
         if not self.speaks(api):
+            if self._inbound.foreign:  # This is a fallback model, which would answer without it.
+                raise BadRequestError(untranslatable(self._inbound))
             return encode(request)
         inbound, asked = self._inbound, self._inbound.request
         dropped = ["model", *(_TOOL_FIELDS if asked.tools and not request.tools else ())]
@@ -76,6 +86,8 @@ class Passthrough:
         if not inbound.is_stream:
             own.pop("stream_options", None)
         preamble = own["messages"] if is_rewritten else inbound.preamble
+        # A null says nothing, so it must not undo a default, such as the local model's token limit.
+        dropped += [name for name in own if inbound.body.get(name) is None]
         kept = {name: value for name, value in inbound.body.items() if name not in dropped}
         return dumps(own | kept | {"messages": preamble + self._history(request.messages, encode)})
 
@@ -93,9 +105,8 @@ class Passthrough:
         return history
 
     def _is_original(self, message: Message) -> bool:
-        return (
-            id(message) in self._inbound.originals and not message.calls
-        )  # A call needs its result beside it.
+        # A call needs its result beside it.
+        return id(message) in self._inbound.originals and not message.calls
 
 
 def _encoded(messages: Sequence[Message], encode: Encode) -> list[JSON]:

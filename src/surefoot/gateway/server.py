@@ -32,11 +32,13 @@ def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
     except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", error)
-        raise SurefootError(
-            f"Cannot listen on {host}:{port} ({cause}). Choose another --host or --port."
-        ) from None
+        raise _cannot_listen(host, port, error) from None
     return listener
+
+
+def _cannot_listen(host: str, port: int, error: Exception) -> SurefootError:
+    cause = getattr(error, "strerror", error)
+    return SurefootError(f"Cannot listen on {host}:{port} ({cause}). Choose another --host or --port.")
 
 
 def run(gateway: Gateway, listener: socket.socket, *, drain: float) -> None:
@@ -62,8 +64,11 @@ def run(gateway: Gateway, listener: socket.socket, *, drain: float) -> None:
         await gateway.load()
         # Uvicorn raises the signal again once it has drained, which would otherwise kill the process.
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-        listener.listen(BACKLOG)
         host, port = listener.getsockname()[:2]
+        try:
+            listener.listen(BACKLOG)
+        except OSError as error:  # Another server took the port while the model loaded.
+            raise _cannot_listen(host, port, error) from None
         log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
         await server.serve([listener])
         if unfinished := set(server.server_state.tasks):

@@ -124,7 +124,8 @@ class ChatWriter(Writer):
         if response.text and not raw.get("refusal"):
             message["content"] = response.text
         elif raw.get("content") != "":
-            message["content"] = None if response.calls or raw.get("refusal") or raw.get("audio") else ""
+            has_other = response.calls or raw.get("refusal") or self.has_foreign_output
+            message["content"] = None if has_other else ""
         if any(isinstance(part, Reasoning) for part in response.message.parts):
             name = next((name for name in _REASONING if raw.get(name)), _REASONING[0])
             message[name] = response.message.reasoning
