@@ -7,7 +7,7 @@ EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproje
 PEERS_VENV ?= .venv-peers
 QUESTION ?= Who supplies the butter?
 
-.PHONY: demo test test-peers test-live lint constraints
+.PHONY: demo test test-peers test-peers-live test-live lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -16,10 +16,14 @@ test: $(VENV)/.dev ## The tests that need no model
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-live: $(VENV)/.dev ## The tests that run a real model
-	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -q -m live $(LIVE)
+	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -q -m "live and not peers" $(LIVE)
 
 test-peers: $(PEERS_VENV)/.peers ## Other libraries' agents, through the gateway
 	$(PEERS_VENV)/bin/pytest -q -m "peers and not live" tests/peers
+
+test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
+	$(PEERS_VENV)/bin/python -m pip install --quiet --constraint tests/peers/constraints.txt --editable ".[local]"
+	$(PEERS_VENV)/bin/pytest -q -m "peers and live" tests/peers
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
