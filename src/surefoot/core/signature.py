@@ -8,6 +8,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
+from surefoot.core import scalars
 from surefoot.core.errors import ConfigurationError, require
 
 if TYPE_CHECKING:
@@ -73,15 +74,34 @@ def describe(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
 def typed_schema(
     name: str, arguments: list[inspect.Parameter], descriptions: Mapping[str, str]
 ) -> tuple[dict[str, Any], Validator]:
-    import pydantic
-
-    fields: dict[str, Any] = {}
-    for index, item in enumerate(arguments):
+    for item in arguments:
         require(
             item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY),
             f"Tool {name!r} has the {item.kind.description} parameter {item.name!r}. "
             "A model can only pass named arguments: name each one.",
         )
+    schema, validate = (_scalar_schema if scalars.are_scalars(arguments) else _model_schema)(name, arguments)
+    for key, described in schema["properties"].items():
+        if key in descriptions:
+            described.setdefault("description", descriptions[key])
+    return schema, validate
+
+
+def _scalar_schema(name: str, arguments: list[inspect.Parameter]) -> tuple[dict[str, Any], Validator]:
+    thorough = functools.cache(lambda: _model_schema(name, arguments)[1])
+
+    def validate(given: Mapping[str, Any]) -> dict[str, Any]:
+        keywords = scalars.keywords(arguments, given)
+        return thorough()(given) if keywords is None else keywords
+
+    return scalars.schema(arguments), validate
+
+
+def _model_schema(name: str, arguments: list[inspect.Parameter]) -> tuple[dict[str, Any], Validator]:
+    import pydantic
+
+    fields: dict[str, Any] = {}
+    for index, item in enumerate(arguments):
         annotation = Any if item.annotation is item.empty else item.annotation
         # Aliases let a parameter have a name that pydantic reserves, such as "schema" or "_id".
         aliased = Annotated[annotation, pydantic.Field(alias=item.name)]  # type: ignore[valid-type]
@@ -94,9 +114,6 @@ def typed_schema(
             f"Tool {name!r} has a parameter that JSON cannot express ({str(error).split('. ')[0]}). "
             "Use plain types, dataclasses or pydantic models, and pass other objects through deps=."
         ) from error
-    for key, described in schema["properties"].items():
-        if key in descriptions:
-            described.setdefault("description", descriptions[key])
 
     def validate(given: Mapping[str, Any]) -> dict[str, Any]:
         try:

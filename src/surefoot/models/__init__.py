@@ -1,11 +1,25 @@
 """Models: the providers' APIs, and the embedded one."""
 
+from typing import TYPE_CHECKING
+
+from surefoot.core import lazy
 from surefoot.core.model import complete
-from surefoot.models.anthropic import Anthropic
-from surefoot.models.local import Local
 from surefoot.models.names import resolve_model
-from surefoot.models.ollama import Ollama
-from surefoot.models.openai_chat import OpenAIChat
-from surefoot.models.openai_responses import OpenAIResponses
+
+if TYPE_CHECKING:
+    from surefoot.models.anthropic import Anthropic
+    from surefoot.models.local import Local
+    from surefoot.models.ollama import Ollama
+    from surefoot.models.openai_chat import OpenAIChat
+    from surefoot.models.openai_responses import OpenAIResponses
+else:
+    __getattr__, __dir__ = lazy.exports(
+        __name__,
+        anthropic="Anthropic",
+        local="Local",
+        ollama="Ollama",
+        openai_chat="OpenAIChat",
+        openai_responses="OpenAIResponses",
+    )
 
 __all__ = ["Anthropic", "Local", "Ollama", "OpenAIChat", "OpenAIResponses", "complete", "resolve_model"]

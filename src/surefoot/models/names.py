@@ -25,13 +25,13 @@ PROVIDERS = ("local", "openai", *_CLASSES, *PRESETS)
 _OLLAMA_TAG = re.compile(r"mistral:(latest|instruct|text|v?\d.*)")  # A model's name, not the Mistral preset.
 
 
-def resolve_model(name: str, *, base_url: str | None = None) -> Model:
+def resolve_model(name: str, *, base_url: str | None = None, api_key: str | None = None) -> Model:
     """The model that a string names. With `base_url`, a bare name is an OpenAI-compatible server's."""
     provider, _, rest = name.partition(":")
     if base_url and (provider not in PROVIDERS or not rest or _OLLAMA_TAG.fullmatch(name)):
         # The user named no vendor, so a vendor's key goes only to that vendor's own host.
         key = os.environ.get("SUREFOOT_API_KEY") or (None if preset_at(base_url) else "")
-        return OpenAIChat(name, base_url=base_url, api_key=key)
+        return OpenAIChat(name, base_url=base_url, api_key=key if api_key is None else api_key)
     require(
         provider in PROVIDERS,
         f"Unknown provider {provider!r}. Write the model as provider:name with one of "
@@ -42,9 +42,9 @@ def resolve_model(name: str, *, base_url: str | None = None) -> Model:
         return Local(rest or None)
     require(rest, f"Name the model too, as in {provider}:NAME.")
     if provider in PRESETS:
-        return OpenAIChat(rest, base_url=base_url, profile=PRESETS[provider].profile(rest))
+        return OpenAIChat(rest, base_url=base_url, api_key=api_key, profile=PRESETS[provider].profile(rest))
     if provider == "openai":
         # OpenAI's newer models need Responses, which few other servers have.
         url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI.url
         provider = "openai-responses" if preset_at(url) is OPENAI else "openai-chat"
-    return _CLASSES[provider](rest, base_url=base_url)
+    return _CLASSES[provider](rest, base_url=base_url, api_key=api_key)

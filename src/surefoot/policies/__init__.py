@@ -1,5 +1,8 @@
 """Policies for model calls. Each turns a Model into a Model, for an agent or for a bare model."""
 
+from typing import TYPE_CHECKING
+
+from surefoot.core import lazy
 from surefoot.policies.base import Policy, wrap
 from surefoot.policies.budget import (
     TokenBudget,
@@ -9,10 +12,14 @@ from surefoot.policies.budget import (
     use_token_budget,
 )
 from surefoot.policies.fallback import Fallback
-from surefoot.policies.rate_limit import RateLimit, RateLimitExceeded
 from surefoot.policies.retry import Retry
 from surefoot.policies.timeout import Timeout
 from surefoot.policies.tokens import approximate_token_count
+
+if TYPE_CHECKING:
+    from surefoot.policies.rate_limit import RateLimit, RateLimitExceeded
+else:
+    __getattr__, __dir__ = lazy.exports(__name__, rate_limit="RateLimit RateLimitExceeded")
 
 __all__ = [
     "Fallback",
