@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from surefoot.control.markup import Sanitizer
+from surefoot.control.markup.sanitizer import SanitizerStream
 from surefoot.control.mending import mend, without_leftover_space
 from surefoot.control.prompted import with_prompted_tools
 from surefoot.core.errors import ToolCallingUnsupported
@@ -60,9 +61,8 @@ class _CleanText:
 
     def __init__(self, request: Request, profile: Profile, *, hold: bool) -> None:
         self._request = request
-        self._sanitizer = Sanitizer(tools=request.tools)
         self._options = {"in_reasoning": profile.opens_reasoning, "hold": hold}
-        self._stream = self._sanitizer.stream(**self._options)
+        self._stream: SanitizerStream | None = None  # Until there is text: most replies are only calls.
         self._raw: list[str] = []
         self._shown: list[str] = []
         self._blank = ""  # Leading white space, which is dropped if it only follows markup.
@@ -70,7 +70,13 @@ class _CleanText:
     def feed(self, event: ModelEvent) -> Iterable[ModelEvent]:
         if isinstance(event, TextDelta):
             self._raw.append(event.text)
-            return self._pass(self._stream.feed(event.text))
+            if self._stream is None:
+                self._stream = Sanitizer(tools=self._request.tools).stream(**self._options)
+            events = self._stream.feed(event.text)
+            if self._shown and len(events) == 1 and isinstance(clean := events[0], TextDelta):
+                self._shown.append(clean.text)
+                return events
+            return self._pass(events)
         if isinstance(event, Retraction):
             return self._restart(event.length)
         if isinstance(event, Response):
@@ -95,13 +101,13 @@ class _CleanText:
 
     def _restart(self, retracted: int) -> Iterator[ModelEvent]:
         raw = "".join(self._raw)
-        self._raw, self._stream = [], self._sanitizer.stream(**self._options)
+        self._raw, self._stream = [], None
         yield from self._become("")
         yield from self.feed(TextDelta(raw[: len(raw) - retracted]))
 
     def _end(self, response: Response) -> Iterator[ModelEvent]:
         mended, interventions = mend(self._request, response)
-        held = self._stream.finish()
+        held = self._stream.finish() if self._stream else []
         yield from (event for event in held if not isinstance(event, TextDelta | Retraction))
         yield from self._become(mended.text)
         yield from interventions

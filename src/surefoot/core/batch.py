@@ -185,7 +185,8 @@ class BatchRunner:
         await self._log.flush()
 
     def _finish(self, call: ToolCall, result: ToolResult) -> None:
-        result = replace(result, call_id=call.id, name=call.name)
+        if (result.call_id, result.name) != (call.id, call.name):
+            result = replace(result, call_id=call.id, name=call.name)
         self._log.add("result", records.dump_part(result))
         self._state.emit(ToolFinished(call, result))
 

@@ -121,6 +121,8 @@ class Conversation:
             self._taken += 1
 
     async def flush(self) -> None:
+        if self.is_saved:
+            return
         async with self._flushing:
             unsaved, taken = self.entries[self._stored :], self._taken
             if unsaved:
@@ -136,6 +138,8 @@ class Conversation:
         with self._lock:
             state: V
             state, seen = self._views.get(factory) or (factory(), 0)
+            if seen and seen == len(self.entries):
+                return state
             for entry in self.entries[seen:]:
                 state.apply(entry)
             self._views[factory] = state, len(self.entries)

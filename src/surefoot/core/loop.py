@@ -227,10 +227,13 @@ class Loop:
 
 def _with_unique_ids(response: Response, used: set[str]) -> Response:
     """Providers send empty ids and reuse them, but the log finds calls by id."""
+    ids = [call.id for call in response.calls]
+    if len(set(ids)) == len(ids) and all(key and key not in used and "/" not in key for key in ids):
+        return response
     parts, seen = list(response.message.parts), set()
     for index, part in enumerate(parts):
         if isinstance(part, ToolCall):
             if not part.id or part.id in used or part.id in seen or "/" in part.id:
                 part = parts[index] = replace(part, id=new_id("call"))
             seen.add(part.id)
-    return replace(response, message=replace(response.message, parts=tuple(parts))) if seen else response
+    return replace(response, message=replace(response.message, parts=tuple(parts)))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
@@ -38,7 +40,8 @@ class RunStream:
     def __init__(self, session: str, start: Callable[[Callable[[Event], None]], Awaitable[Result]]) -> None:
         self.session = session
         self._start = start
-        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._events: deque[Event | None] = deque()  # `None` ends them.
+        self._has_events = asyncio.Event()
         self._task: asyncio.Task[Result] | None = None
         self._is_drained = False
 
@@ -46,11 +49,15 @@ class RunStream:
         require(self._task is None, "A stream runs once. Call agent.stream() again.")
         loop = asyncio.get_running_loop()
 
-        def emit(event: Event) -> None:
-            if asyncio._get_running_loop() is loop:
-                self._events.put_nowait(event)
-            else:  # From a sync tool's thread.
-                loop.call_soon_threadsafe(self._events.put_nowait, event)
+        thread = threading.get_ident()
+
+        def emit(event: Event | None) -> None:
+            if threading.get_ident() != thread:  # From a sync tool.
+                loop.call_soon_threadsafe(emit, event)
+                return
+            if not self._events:
+                self._has_events.set()
+            self._events.append(event)
 
         async def run() -> Result:
             result = await self._start(emit)
@@ -58,7 +65,7 @@ class RunStream:
             return result
 
         self._task = asyncio.create_task(run())
-        self._task.add_done_callback(lambda _: self._events.put_nowait(None))
+        self._task.add_done_callback(lambda _: emit(None))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -73,7 +80,10 @@ class RunStream:
         return self
 
     async def __anext__(self) -> Event:
-        if not self._is_drained and (event := await self._events.get()) is not None:
+        while not (self._events or self._is_drained):
+            self._has_events.clear()
+            await self._has_events.wait()
+        if not self._is_drained and (event := self._events.popleft()) is not None:
             return event
         self._is_drained = True
         self.result  # noqa: B018  Raises what the run raised.

@@ -6,35 +6,81 @@ import asyncio
 import concurrent.futures
 import contextvars
 import os
+import queue
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from surefoot.core.errors import require
 
 T = TypeVar("T")
 
+_Jobs = queue.SimpleQueue[tuple[Callable[[], Any], contextvars.Context, asyncio.Future[Any]]]
+
+IDLE_SECONDS = 30.0
+
 _lock = threading.Lock()
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id, as threads do not survive a fork.
+# Both by process id, as threads do not survive a fork.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_idle: dict[int, list[_Jobs]] = {}
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Run blocking code on a daemon thread, so that one that never returns cannot hold up the exit."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    """Run blocking code on a daemon thread, so that one that never returns cannot hold up the exit.
 
-    def work() -> None:
-        if not future.set_running_or_notify_cancel():
-            return
+    It never waits for a thread: it takes an idle one, or starts another.
+    """
+    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    idle = _idle.setdefault(os.getpid(), [])
+    try:
+        jobs = idle.pop()
+    except IndexError:
+        jobs = queue.SimpleQueue()
+        threading.Thread(target=_work, args=(jobs, idle), daemon=True).start()
+    jobs.put((function, contextvars.copy_context(), future))
+    return await future
+
+
+def _work(jobs: _Jobs, idle: list[_Jobs]) -> None:
+    while True:
         try:
-            future.set_result(function())
-        except StopIteration as error:  # A future cannot carry this one, and its waiter would hang.
-            future.set_exception(RuntimeError(f"StopIteration {error}".strip()))
-        except BaseException as error:
-            future.set_exception(error)
+            job = jobs.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            with suppress(ValueError):  # Somebody has just taken this thread, and a job is on its way.
+                return idle.remove(jobs)
+        else:
+            _run(*job, when_free=lambda: idle.append(jobs))
+            del job  # An idle thread must keep nothing alive.
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return await asyncio.wrap_future(future)
+
+def _run(
+    function: Callable[[], T],
+    context: contextvars.Context,
+    future: asyncio.Future[T],
+    when_free: Callable[[], None],
+) -> None:
+    value = None
+    error: BaseException | None = None
+    try:
+        if not future.cancelled():
+            value = context.run(function)
+    except StopIteration as stop:  # A future cannot carry this one, and its waiter would hang.
+        error = RuntimeError(f"StopIteration {stop}".strip())
+    except BaseException as raised:
+        error = raised
+    when_free()
+    with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+        future.get_loop().call_soon_threadsafe(_deliver, future, value, error)
+
+
+def _deliver(future: asyncio.Future[Any], value: object, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(value)
+    else:
+        future.set_exception(error)
 
 
 def run_blocking(start: Callable[[], Awaitable[T]]) -> T:

@@ -11,9 +11,11 @@ from typing import Any, TypeAlias, overload
 
 from surefoot.core import signature
 from surefoot.core.context import ToolContext
-from surefoot.core.errors import require
+from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import ToolSpec
 from surefoot.core.threads import in_thread
+
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,7 +117,8 @@ class Tool:
 def check_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """The keywords to call the tool's function with. Raises `InvalidArguments`."""
     # A copy, so that a function that changes its arguments does not change the history.
-    return tool._validate(copy.deepcopy(arguments))
+    is_flat = _IMMUTABLE.issuperset(map(type, arguments.values()))
+    return tool._validate(dict(arguments) if is_flat else copy.deepcopy(arguments))
 
 
 async def invoke(tool: Tool, keywords: dict[str, Any], context: ToolContext) -> Any:
@@ -186,9 +189,9 @@ def toolbox(tools: Iterable[ToolLike]) -> dict[str, Tool]:
     box: dict[str, Tool] = {}
     for item in tools:
         made = item if isinstance(item, Tool) else tool(item)
-        require(
-            made.name not in box,
-            f"Two tools are named {made.name!r}. Rename one with tool(function, name=...).",
-        )
-        box[made.name] = made
+        if (name := made.spec.name) in box:
+            raise ConfigurationError(
+                f"Two tools are named {name!r}. Rename one with tool(function, name=...)."
+            )
+        box[name] = made
     return box

@@ -25,7 +25,7 @@ class Instructions:
         self._text = DEFAULT_INSTRUCTIONS if text is None else text.strip()
 
     def prepare(self, context: Context, request: Request) -> Request:
-        return _preceded(request, self._text)
+        return replace(request, instructions=_joined(self._text, request.instructions))
 
 
 class Ahead:
@@ -38,9 +38,9 @@ class Ahead:
         return getattr(vars(self).get("_part"), name)
 
     def prepare(self, context: Context, request: Request) -> Request:
-        own = self._part.prepare(context, replace(request, instructions=""))
-        return _preceded(replace(own, instructions=request.instructions), own.instructions)
+        own: Request = self._part.prepare(context, replace(request, instructions=""))
+        return replace(own, instructions=_joined(own.instructions, request.instructions))
 
 
-def _preceded(request: Request, text: str) -> Request:
-    return replace(request, instructions="\n\n".join(filter(None, (text, request.instructions))))
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))

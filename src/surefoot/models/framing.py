@@ -10,6 +10,8 @@ from surefoot.core.errors import ModelConnectionError, ServerError
 MAX_EVENT_BYTES = 64 * 2**20
 DONE = object()  # Stands for "data: [DONE]".
 
+_decode = json.JSONDecoder().raw_decode
+
 
 class JSONFramer:
     """Cuts bytes into JSON values, whether they come as server-sent events, JSON Lines or one document.
@@ -23,6 +25,16 @@ class JSONFramer:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[Any]:
+        if chunk.startswith(b"data: {") and chunk.endswith(b"}\n\n") and not (self._partial or self._lines):
+            # Nearly every chunk of a stream is one whole event.
+            text = chunk.decode(errors="replace")
+            try:
+                value, end = _decode(text, 6)
+                if end == len(text) - 2:
+                    self._size = 0
+                    return [value]
+            except (ValueError, RecursionError):
+                pass
         *lines, rest = chunk.split(b"\n")
         if lines and self._partial:
             lines[0] = b"".join([*self._partial, lines[0]])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
@@ -34,6 +34,7 @@ MAX_SLOW_PROBES = 3
 LINGER = 0.25  # How long a finished reply waits for the end of the body, to keep the connection.
 MAX_ERROR_BYTES = 2**20
 
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _STALE_REASONING = re.compile(
     r"signature.{0,40}thinking|thinking.{0,80}(signature|cannot be modified|different conversation)"
@@ -114,14 +115,14 @@ class HTTPModel(ABC):
                 async with aclosing(self._exchange(url, key, body, relayed)) as batches:
                     async for values in batches:
                         for value in values:
-                            for event in _guarded(_read, value, decoder, relay):
+                            for event in _read(value, decoder, relay):
                                 shown.append(event)
                                 yield event
                             if decoder.is_closed:
                                 break
                         if decoder.is_closed:
                             await _drain(batches)
-                response = _guarded(decoder.finish)
+                response = _finish(decoder)
             except ModelError as error:
                 error.args = (redact(self._explain(error), [key, *self._secrets]),)
                 if isinstance(error, RejectedCall) and request.tools:
@@ -131,7 +132,7 @@ class HTTPModel(ABC):
                 if not (isinstance(error, ModelConnectionError) and decoder.has_ended):
                     request, body = self._amended(request, body, error, may_resend=not shown)
                     continue
-                response = _guarded(decoder.finish)
+                response = _finish(decoder)
             self._observe(response)
             yield response
             return
@@ -228,16 +229,23 @@ async def _error_body(chunks: AsyncGenerator[bytes, None]) -> bytes:
 
 
 def _read(value: Any, decoder: Decoder, relay: Relay | None) -> list[ModelEvent]:
-    events = decoder.feed(value)
-    if relay:
-        relay.observe(value)
+    try:
+        events = decoder.feed(value)
+        if relay:
+            relay.observe(value)
+    except _MISSHAPEN as error:
+        raise _wrong_shape(error) from None
     return events
 
 
-def _guarded(step: Callable[..., Any], *arguments: Any) -> Any:
+def _finish(decoder: Decoder) -> Response:
     try:
-        return step(*arguments)
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-        raise ServerError(
-            f"The reply does not have this API's shape ({type(error).__name__}: {error}). Check the base URL."
-        ) from None
+        return decoder.finish()
+    except _MISSHAPEN as error:
+        raise _wrong_shape(error) from None
+
+
+def _wrong_shape(error: Exception) -> ServerError:
+    return ServerError(
+        f"The reply does not have this API's shape ({type(error).__name__}: {error}). Check the base URL."
+    )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
 from surefoot.core.errors import BadRequestError
 from surefoot.core.model import Request, ToolSpec
-from surefoot.models.wire import dumps
+from surefoot.models.wire import Encoded, dumps
 
 MAX_SCHEMA_DEPTH = 64
 
@@ -23,9 +23,25 @@ _STRICT_KEYWORDS = {"type", "properties", "required", "items", "enum", "const", 
 _STRICT_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _UNENFORCEABLE = ("allOf", "prefixItems", "patternProperties", "definitions")
 
+_functions: dict[int, tuple[object, bytes]] = {}  # By id: a copy of the tool, and its JSON.
+
 
 def function(tool: ToolSpec) -> Schema:
     return {"name": tool.name, "description": tool.description, "parameters": parameters(tool)}
+
+
+def functions(tools: Iterable[ToolSpec]) -> Encoded:
+    """The tools as Chat Completions and Ollama list them. Each is encoded again only if it has changed."""
+    listed = Encoded()
+    for tool in tools:
+        was, encoded = _functions.get(id(tool), (None, b""))
+        if was != (now := [tool.name, tool.description, tool.parameters]):
+            if len(_functions) >= 1024:
+                _functions.clear()
+            encoded = dumps({"type": "function", "function": function(tool)})
+            _functions[id(tool)] = json.loads(dumps(now)), encoded
+        listed.append(encoded)
+    return listed
 
 
 def parameters(tool: ToolSpec) -> Schema:

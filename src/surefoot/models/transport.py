@@ -71,6 +71,7 @@ class Endpoint:
         )
         self.base_url = base_url
         self._kind = (is_loopback(base_url) and proxy is None, base_url.startswith("https:"), proxy)
+        self._latest: tuple[str, httpx2.URL] | None = None  # Parsing the same URL again is slow.
 
     def url(self, path: str) -> str:
         base, mark, query = self.base_url.partition("?")
@@ -96,10 +97,12 @@ class Endpoint:
         """POST the body, or GET without one. How long a reply may take is the Timeout policy's business."""
         import httpx2
 
+        if (latest := self._latest) is None or latest[0] != url:
+            latest = self._latest = url, httpx2.URL(url)
         timeout = {"connect": CONNECT_TIMEOUT, "read": None, "write": None, "pool": None}
         request = httpx2.Request(
             "GET" if body is None else "POST",
-            url,
+            latest[1],
             headers=headers,
             content=body,
             extensions={"timeout": timeout},

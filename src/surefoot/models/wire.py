@@ -81,11 +81,19 @@ def present(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+class Encoded(list[bytes]):
+    """A field for `splice`, whose items are JSON already."""
+
+
 def splice(fields: Mapping[str, Any], key: str, encoded_items: Iterable[bytes]) -> bytes:
     """A JSON object of the fields, plus a list whose items were encoded before."""
-    head = dumps({name: value for name, value in fields.items() if name != key})[:-1]
-    items = b",".join(filter(None, encoded_items))
-    return b'%s%s"%s":[%s]}' % (head, b"," if head != b"{" else b"", key.encode(), items)
+    lists: dict[str, Iterable[bytes]] = {n: items for n, items in fields.items() if type(items) is Encoded}
+    lists[key] = encoded_items
+    pieces = [dumps({name: value for name, value in fields.items() if name not in lists})[:-1]]
+    for name, items in lists.items():
+        comma = b"" if pieces == [b"{"] else b","
+        pieces += (comma, b'"%s":[' % name.encode(), b",".join(filter(None, items)), b"]")
+    return b"".join([*pieces, b"}"])
 
 
 def base64_data(part: Image | Document) -> str:

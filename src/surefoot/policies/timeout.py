@@ -127,8 +127,9 @@ class _Reader:
                 async for event in stream:
                     if self._is_closed:
                         break
+                    if not self.events:
+                        _resolve(self._news)
                     self.events.append(event)
-                    _resolve(self._news)
                     if len(self.events) >= READ_AHEAD:
                         self._room = self.loop.create_future()
                         await self._room

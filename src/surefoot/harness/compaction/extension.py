@@ -62,7 +62,8 @@ class Compaction:
 
     async def prepare(self, context: Context, request: Request) -> Request:
         state, source = context.view(_State), Source(context.messages, request.messages)
-        request = replace(request, messages=source.show(state.layout))
+        if (shown := source.show(state.layout)) is not request.messages:
+            request = replace(request, messages=shown)
         window = self._window(context)
         if (
             window

@@ -39,7 +39,7 @@ def encode_request(
     if schemas.may_call(request):
         # There is no tool_choice. Offering one tool is the nearest thing to naming it.
         tools = [tool for tool in request.tools if tool.name == settings.tool_choice] or request.tools
-        fields["tools"] = [{"type": "function", "function": schemas.function(tool)} for tool in tools]
+        fields["tools"] = schemas.functions(tools)
     if (schema := request.output_schema) is not None:
         if "tools" in fields or not profile.constrained_decoding:
             instructions = schemas.with_schema(instructions, schema)  # A format leaves no way to call.

@@ -70,7 +70,7 @@ def _tools(request: Request, quirks: Quirks) -> dict[str, Any]:
         else:
             tools, choice = [tool for tool in tools if tool.name == name] or tools, "required"
     return {
-        "tools": [{"type": "function", "function": schemas.function(tool)} for tool in tools],
+        "tools": schemas.functions(tools),
         "tool_choice": choice,
         "parallel_tool_calls": request.settings.parallel_tool_calls,
     }
