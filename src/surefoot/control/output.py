@@ -80,7 +80,10 @@ class TypedOutput:
         self, context: Context, proceed: Callable[[], Awaitable[Result | None]]
     ) -> Result | None:
         result = await proceed()
-        if result is None or result.status is not Status.ANSWERED:
+        return result and self.typed(result)
+
+    def typed(self, result: Result) -> Result:
+        if result.status is not Status.ANSWERED:
             return result
         try:
             return replace(result, output=self._parse(result.text))
