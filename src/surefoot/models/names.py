@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 
+from surefoot import models
 from surefoot.core.errors import require
 from surefoot.core.model import Model
-from surefoot.models.anthropic import Anthropic
-from surefoot.models.local import Local
-from surefoot.models.ollama import Ollama
-from surefoot.models.openai_chat import OpenAIChat
-from surefoot.models.openai_responses import OpenAIResponses
 from surefoot.models.presets import OPENAI, PRESETS, preset_at
 
-_CLASSES: dict[str, Callable[..., Model]] = {
-    "openai-chat": OpenAIChat,
-    "openai-responses": OpenAIResponses,
-    "anthropic": Anthropic,
-    "ollama": Ollama,
+# By name, so that only the provider in use is imported.
+_CLASSES = {
+    "openai-chat": "OpenAIChat",
+    "openai-responses": "OpenAIResponses",
+    "anthropic": "Anthropic",
+    "ollama": "Ollama",
 }
 PROVIDERS = ("local", "openai", *_CLASSES, *PRESETS)
 _OLLAMA_TAG = re.compile(r"mistral:(latest|instruct|text|v?\d.*)")  # A model's name, not the Mistral preset.
@@ -31,7 +27,7 @@ def resolve_model(name: str, *, base_url: str | None = None, api_key: str | None
     if base_url and (provider not in PROVIDERS or not rest or _OLLAMA_TAG.fullmatch(name)):
         # The user named no vendor, so a vendor's key goes only to that vendor's own host.
         key = os.environ.get("SUREFOOT_API_KEY") or (None if preset_at(base_url) else "")
-        return OpenAIChat(name, base_url=base_url, api_key=key if api_key is None else api_key)
+        return models.OpenAIChat(name, base_url=base_url, api_key=key if api_key is None else api_key)
     require(
         provider in PROVIDERS,
         f"Unknown provider {provider!r}. Write the model as provider:name with one of "
@@ -39,12 +35,15 @@ def resolve_model(name: str, *, base_url: str | None = None, api_key: str | None
     )
     if provider == "local":
         require(not base_url, "The local model runs in this process and takes no base URL.")
-        return Local(rest or None)
+        return models.Local(rest or None)
     require(rest, f"Name the model too, as in {provider}:NAME.")
     if provider in PRESETS:
-        return OpenAIChat(rest, base_url=base_url, api_key=api_key, profile=PRESETS[provider].profile(rest))
+        return models.OpenAIChat(
+            rest, base_url=base_url, api_key=api_key, profile=PRESETS[provider].profile(rest)
+        )
     if provider == "openai":
         # OpenAI's newer models need Responses, which few other servers have.
         url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI.url
         provider = "openai-responses" if preset_at(url) is OPENAI else "openai-chat"
-    return _CLASSES[provider](rest, base_url=base_url, api_key=api_key)
+    model: Model = getattr(models, _CLASSES[provider])(rest, base_url=base_url, api_key=api_key)
+    return model
