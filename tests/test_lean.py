@@ -1,6 +1,7 @@
 """The short cuts that keep a run cheap must change nothing else."""
 
 import asyncio
+import dataclasses
 import gc
 import inspect
 import itertools
@@ -15,7 +16,7 @@ import pytest
 
 import surefoot
 from surefoot import Agent, Message, Request, ToolCall, ToolSpec, tool
-from surefoot.core import threads
+from surefoot.core import ToolResult, threads
 from surefoot.models import OpenAIChat, complete
 from surefoot.testing import ScriptedModel
 from tests.support.server import call
@@ -123,3 +124,26 @@ async def test_an_idle_thread_keeps_nothing_and_ends(monkeypatch):
         while kept():
             await asyncio.sleep(0.01)
             gc.collect()
+
+
+async def test_a_history_is_checked_again_where_it_differs(serve):
+    def exchange(call_id):
+        result = ToolResult(call_id=call_id, name="look", content="seen")
+        return [Message.assistant(ToolCall("look", id=call_id)), Message("tool", (result,))]
+
+    server, known = serve("Yes."), [Message.user("?"), *exchange("a")]
+    model = OpenAIChat("m", base_url=server.url)
+    for messages in (known, known + exchange("a"), known[:2], [known[0], exchange("b")[0], known[2]], known):
+        await complete(model, Request(messages=messages))
+        await complete(model, Request(messages=[dataclasses.replace(message) for message in messages]))
+        assert server.requests[-2] == server.requests[-1]
+
+
+async def test_many_requests_at_once_are_all_in_flight_together(serve):
+    everyone = threading.Barrier(100, timeout=60)
+    server = serve(lambda request: str(everyone.wait()))
+    model, request = OpenAIChat("m", base_url=server.url), Request(messages=[Message.user("?")])
+    await model.load()
+    for _ in range(2):  # The second time, some of the clients have been closed.
+        replies = await asyncio.gather(*(complete(model, request) for _ in range(100)))
+        assert len({reply.text for reply in replies}) == 100

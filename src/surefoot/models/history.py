@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,18 +19,20 @@ def paired(messages: Sequence[Message]) -> list[Message]:
 
     Messages that are in order already come back as the same objects, so their encodings stay cached.
     """
-    links = [message.cached("links", _links) for message in messages]
-    ordered: list[Message] = []
-    used: set[str] = set()
-    start, count = 0, len(messages)
+    if not messages:
+        return []
+    checked = messages[0].cached("checked", lambda _: _Checked())
+    start, used = checked.recall(messages)
+    ordered, count, is_intact = list(messages[:start]), len(messages), True
     while start < count:
-        message, ids, end = messages[start], links[start], start + 1
+        message, end = messages[start], start + 1
+        ids = message.cached("links", _links)
         if ids == ():
             ordered.append(message)
         elif (
             ids
             and end < count
-            and links[end] == ids
+            and messages[end].cached("links", _links) == ids
             and message.role == "assistant"
             and messages[end].role == "tool"
             and used.isdisjoint(ids)
@@ -41,8 +44,30 @@ def paired(messages: Sequence[Message]) -> list[Message]:
             while end < count and messages[end].role != "assistant":
                 end += 1
             ordered += _mended(messages[start:end], used)
+            is_intact = False
         start = end
+    if is_intact:
+        checked.remember(messages, used)
     return ordered
+
+
+class _Checked:
+    """The history that was last found in order, kept on its first message, so only what is new is checked."""
+
+    def __init__(self) -> None:
+        # Without the first message, as a cycle would keep the history in memory.
+        self._latest: tuple[Sequence[Message], set[str]] | None = None
+
+    def remember(self, messages: Sequence[Message], used: set[str]) -> None:
+        self._latest = messages[1:], used
+
+    def recall(self, messages: Sequence[Message]) -> tuple[int, set[str]]:
+        """How many of these messages are known to be in order, and the ids that they use."""
+        if latest := self._latest:
+            rest, used = latest
+            if len(rest) < len(messages) and all(map(operator.is_, rest, messages[1:])):
+                return 1 + len(rest), set(used)
+        return 0, set()
 
 
 def without_origins(messages: Sequence[Message]) -> list[Message]:
