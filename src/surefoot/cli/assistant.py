@@ -9,10 +9,12 @@ from pathlib import Path
 
 from surefoot.agent import Agent
 from surefoot.cli import instructions, terminal
+from surefoot.cli.credentials import choose_model
 from surefoot.cli.folders import FolderRecord, folder_of, latest_session
 from surefoot.cli.loading import load_tools
 from surefoot.cli.mcp_config import mcp_extensions
 from surefoot.cli.options import AgentOptions
+from surefoot.control import coaching
 from surefoot.core.context import Context
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ConfigurationError, require
@@ -22,9 +24,7 @@ from surefoot.core.model import Model, load
 from surefoot.core.store import Store
 from surefoot.core.threads import run_blocking
 from surefoot.harness import Harness, Mode, Modes, WebSearch, Workspace
-from surefoot.models import resolve_model
-
-SMALL_CONTEXT = 16_384
+from surefoot.harness.workspace.beginner import BeginnerWorkspace
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,11 +97,10 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     require(options.mode in (None, *names), f"There is no mode {options.mode!r}. Use {' or '.join(names)}.")
     own = [tool for spec in dict.fromkeys(options.tools or ()) for tool in load_tools(spec)]
     search = _search(options.search)
-    model = resolve_model(options.model, base_url=options.base_url)
+    model = choose_model(options)
     run_blocking(lambda: load(model))  # After the quick checks, as it may download gigabytes.
 
-    window = model.profile.context_window
-    is_small = window is not None and window <= SMALL_CONTEXT
+    is_small = coaching.is_small(model.profile)
     is_full = options.all_tools or not is_small
     can_change = is_full or model.profile.native_tools
     if is_full:
@@ -113,11 +112,15 @@ def build(options: AgentOptions, store: Store) -> Assistant:
         instructions.folder_instructions(folder, limit=4000 if is_small else 32_000),
     )
     servers = mcp_extensions(options.mcp, folder=folder) if is_full or options.mcp else []
+    if can_change:
+        workspace = Workspace(folder, write=True, shell=True)
+    else:
+        workspace = BeginnerWorkspace(folder, look_first=not (own or servers or search))
     agent = Agent(
         model,
         instructions="\n\n".join(filter(None, told)),
-        tools=[*Workspace(folder, write=can_change, shell=can_change).tools, *own],
-        extensions=[FolderRecord(folder), *servers, harness],
+        tools=own,
+        extensions=[FolderRecord(folder), workspace, *servers, harness],
         store=store,
         max_steps=options.max_steps,
     )

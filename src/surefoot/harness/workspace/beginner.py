@@ -23,7 +23,9 @@ from surefoot.harness.workspace.tree import Tree
 _PASSAGES = 3
 _LINES_BEFORE, _LINES_AFTER = 3, 6
 _LINE_LENGTH = 200
-_LONGEST_QUESTION = 300  # A longer prompt brings its own material.
+_QUESTION_LENGTHS = range(
+    13, 300
+)  # A shorter prompt is small talk, and a longer one brings its own material.
 
 
 class BeginnerWorkspace(Workspace):
@@ -37,14 +39,12 @@ class BeginnerWorkspace(Workspace):
 
     def prepare(self, context: Context, request: Request) -> Request:
         question = context.prompt.text
-        is_question = len(question) <= _LONGEST_QUESTION and "\n\n" not in question and len(question) > 12
-        if context.steps or not (
-            self._look_first and is_question and context.model.profile.constrained_decoding
-        ):
+        is_question = len(question) in _QUESTION_LENGTHS and "\n\n" not in question
+        can_force = self._look_first and context.model.profile.constrained_decoding
+        if context.steps or not (is_question and can_force):
             return request
-        first = (
-            "read_file" if any(map(self._is_file, re.findall(r"[\w./-]*\w", question))) else "search_files"
-        )
+        names_a_file = any(map(self._is_file, re.findall(r"[\w./-]*\w", question)))
+        first = "read_file" if names_a_file else "search_files"
         return replace(request, settings=replace(request.settings, tool_choice=first))
 
     def _is_file(self, name: str) -> bool:
