@@ -7,7 +7,7 @@ EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproje
 PEERS_VENV ?= .venv-peers
 QUESTION ?= Who supplies the butter?
 
-.PHONY: demo test test-peers test-peers-live test-live lint constraints
+.PHONY: demo test test-peers test-peers-live test-live test-fleet lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -24,6 +24,9 @@ test-peers: $(PEERS_VENV)/.peers ## Other libraries' agents, through the gateway
 test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
 	$(PEERS_VENV)/bin/python -m pip install --quiet --constraint tests/peers/constraints.txt --editable ".[local]"
 	$(PEERS_VENV)/bin/pytest -q -m "peers and live" tests/peers
+
+test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
+	$(BIN)/pytest -q -m fleet $(FLEET)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
