@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import logging
 import os
 import sys
+from itertools import takewhile
 
 from surefoot.cli import exits, terminal
+from surefoot.cli.report import print_failure
 from surefoot.core.errors import ConfigurationError, MissingRequirement, SurefootError
 
 
@@ -20,18 +23,34 @@ def main() -> None:
         code = _dispatch()
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
-        terminal.note(
-            f"Interrupted. {interrupt.args[0] if interrupt.args else 'Run it again to start over.'}"
-        )
+        message = f"Interrupted. {interrupt.args[0] if interrupt.args else 'Run it again to start over.'}"
+        terminal.note(message)
+        _tell_script("Interrupted", message)
         code = exits.INTERRUPTED
     except BrokenPipeError:  # The reader left, as `head` does. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         code = exits.ERROR
     except SurefootError as error:
         terminal.error(str(error))
         is_usage = isinstance(error, ConfigurationError) and not isinstance(error, MissingRequirement)
         code = exits.USAGE if is_usage else exits.ERROR
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or error.filename:
+            raise
+        terminal.error(f"Cannot write the output: {error.strerror}. Free some space, or send it elsewhere.")
+        _drop_output()
+        code = exits.ERROR
     sys.exit(code)
+
+
+def _drop_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _tell_script(kind: str, message: str) -> None:
+    """For what a command cannot report itself: its flags may not even have been read."""
+    if "--json" in takewhile(lambda word: word != "--", sys.argv[1:]):
+        print_failure(kind, message)
 
 
 def _dispatch() -> int:
@@ -47,5 +66,9 @@ def _dispatch() -> int:
     except typer.Exit as done:
         return done.exit_code
     except typer.TyperException as error:
-        terminal.error(f"{error.format_message().rstrip('.')}. See --help.")
+        problem = error.format_message().rstrip(".")
+        is_unquoted = "unexpected extra argument" in problem and sys.argv[1] == "run"
+        message = f"{problem}. {'Put the task in quotes' if is_unquoted else 'See --help'}."
+        terminal.error(message)
+        _tell_script("UsageError", message)
         return exits.USAGE

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 
@@ -74,11 +74,14 @@ class AgentOptions:
     search: Search = None
     all_tools: AllTools = False
     store: StoreURL = None
+    sends_key: bool = True  # No flag. False once a chat has moved to a server other than --base-url.
 
 
 def with_agent_options(command: Callable[..., int]) -> Callable[..., int]:
     """Give a command the flags of `AgentOptions`. It gets them as one value, its parameter `options`."""
-    shared = inspect.signature(AgentOptions, eval_str=True).parameters
+    kind = inspect.signature(command, eval_str=True).parameters["options"].annotation  # Or a class like it.
+    fields = inspect.signature(kind, eval_str=True).parameters
+    shared = {name: field for name, field in fields.items() if get_origin(field.annotation) is Annotated}
     parameters = [
         flag.replace(kind=flag.KEYWORD_ONLY)
         for name, own in inspect.signature(command, eval_str=True).parameters.items()
@@ -87,7 +90,7 @@ def with_agent_options(command: Callable[..., int]) -> Callable[..., int]:
 
     @functools.wraps(command)
     def grouped(**given: Any) -> int:
-        options = AgentOptions(**{name: given.pop(name) for name in shared})
+        options = kind(**{name: given.pop(name) for name in shared})
         return command(options=options, **given)
 
     grouped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -24,10 +24,16 @@ def describe(event: Event) -> tuple[str, str] | None:
         case ToolFinished(call, result) if result.error:
             return f"✗ {call.name}: {terminal.one_line(result.content, _WIDTH)}", "red"
         case ToolFinished(call, result):
-            return f"← {call.name}: {terminal.one_line(result.content, 80)}", "dim"
+            return f"← {call.name}: {_gist(result.content)}", "dim"
         case Intervention(kind, detail):
             return f"! {kind}: {terminal.one_line(detail, _WIDTH)}".rstrip(": "), "yellow"
     return None
+
+
+def _gist(content: str) -> str:
+    first, _, rest = content.strip().partition("\n")
+    more = f" … {rest.count(chr(10)) + 2:,} lines" if rest else ""
+    return terminal.one_line(first, 80) + more or "(nothing)"
 
 
 async def watch(stream: RunStream) -> Result:

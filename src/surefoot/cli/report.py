@@ -32,8 +32,12 @@ def errors_as_json(is_wanted: bool) -> Iterator[None]:
         yield
     except SurefootError as error:
         if is_wanted:
-            print_json({"status": "error", "error": _error(error)})
+            print_failure(**_error(error))
         raise
+
+
+def print_failure(type: str, message: str, **more: str) -> None:
+    print_json({"status": "error", "error": {"type": type, "message": message}, **more})
 
 
 def print_json(value: object) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from urllib.parse import parse_qsl, urlsplit
 
 from surefoot.cli.assistant import working_directory
+from surefoot.cli.credentials import KEY
 from surefoot.cli.options import AgentOptions
 from surefoot.cli.storage import data_folder
 
@@ -22,6 +23,8 @@ def resume_command(name: str, options: AgentOptions, session: str, *more: str) -
     words = ["cd", _quoted(str(working_directory())), "&&"]
     if os.environ.get("SUREFOOT_DATA_DIR"):
         words.append(f"SUREFOOT_DATA_DIR={_quoted(str(data_folder()))}")
+    if not options.sends_key and os.environ.get(KEY):
+        words.append(f"{KEY}=")
     words += [*map(_quoted, _program()), name, *_flags(options), *map(_quoted, ("--session", session, *more))]
     return " ".join(words)
 

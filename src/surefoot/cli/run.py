@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -11,14 +12,16 @@ import typer
 from surefoot.cli import exits, terminal
 from surefoot.cli.approvals import decide, show_request
 from surefoot.cli.assistant import Assistant, build, find_conversation, require_same_folder
+from surefoot.cli.credentials import name_the_key
 from surefoot.cli.keyboard import open_keyboard
 from surefoot.cli.options import AgentOptions, AsJSON, with_agent_options
 from surefoot.cli.piped import piped_text
 from surefoot.cli.progress import watch
-from surefoot.cli.report import errors_as_json, report
+from surefoot.cli.report import errors_as_json, print_failure, report
 from surefoot.cli.resuming import resume_command
+from surefoot.cli.signals import orderly_exit
 from surefoot.cli.storage import default_store
-from surefoot.core.errors import require
+from surefoot.core.errors import ModelError, require
 from surefoot.core.result import Decision, Result
 from surefoot.core.store import MemoryStore
 from surefoot.core.threads import run_blocking
@@ -45,13 +48,8 @@ def run(
     as_json: AsJSON = False,
 ) -> int:
     """Run one task on the files in this folder. The answer goes to stdout, and progress to stderr."""
-    with errors_as_json(as_json):
-        decisions = [Decision(id=key, approved=True) for key in approve or ()]
-        decisions += [Decision(id=key, approved=False, reason=reason) for key in deny or ()]
-        require(deny or not reason, "--reason goes with --deny.")
-        require(
-            not {*(approve or ())} & {*(deny or ())}, "Give a request to --approve or to --deny, not both."
-        )
+    with errors_as_json(as_json), orderly_exit():
+        decisions = read_decisions(approve, deny, reason)
         store = default_store(options.store)
         log = run_blocking(lambda: find_conversation(options, store))
         prompt = _prompt(task, options, has_decisions=bool(decisions))
@@ -67,14 +65,20 @@ def run(
 
         is_kept = not isinstance(store, MemoryStore)
         try:
-            with assistant.opened():
+            with assistant.opened(), redirect_stdout(sys.stderr):  # What a tool prints is not the answer.
                 run_blocking(lambda: assistant.enter(log, options.mode))
                 result = _converse(assistant, log.session, prompt, decisions)
+        except ModelError as error:
+            name_the_key(error, options)
+            raise
         except KeyboardInterrupt:
             is_begun = not prompt or run_blocking(lambda: store.read(log.session, start=len(log.entries)))
             if not (is_kept and is_begun):
                 raise
-            print(f"Interrupted. To resume: {command()}", file=sys.stderr)
+            message = f"Interrupted. To resume: {command()}"
+            print(message, file=sys.stderr)
+            if as_json:
+                print_failure("Interrupted", message, session=log.session)
             return exits.INTERRUPTED
         for request in result.approvals:
             show_request(request)
@@ -83,7 +87,19 @@ def run(
                 print(f"To deny:    {command('--deny', request.id, '--reason', '')}", file=sys.stderr)
             else:
                 terminal.note("A store in memory forgets the request. Use a terminal, or another --store.")
-        return report(result, as_json=as_json)
+        code = report(result, as_json=as_json)
+        if result.help and is_kept:
+            sys.stdout.flush()
+            print(f"To answer: {command('YOUR ANSWER')}", file=sys.stderr)
+        return code
+
+
+def read_decisions(approve: list[str] | None, deny: list[str] | None, reason: str) -> list[Decision]:
+    decisions = [Decision(id=key, approved=True) for key in approve or ()]
+    decisions += [Decision(id=key, approved=False, reason=reason) for key in deny or ()]
+    require(deny or not reason, "--reason goes with --deny.")
+    require(not {*(approve or ())} & {*(deny or ())}, "Give a request to --approve or to --deny, not both.")
+    return decisions
 
 
 def _prompt(task: str, options: AgentOptions, *, has_decisions: bool) -> str | None:

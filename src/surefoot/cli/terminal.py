@@ -52,8 +52,10 @@ def one_line(text: str, width: int | None = None) -> str:
 def console() -> Console:
     """For progress, on stderr."""
     from rich.console import Console
+    from rich.theme import Theme
 
-    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    theme = Theme({"markdown.code": "cyan"})  # Without the black ground, which blots a light terminal.
+    return Console(stderr=True, theme=theme, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def note(text: str, style: str | None = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from surefoot.cli.options import AgentOptions, with_agent_options
+from surefoot.cli.signals import orderly_exit
 from surefoot.core.errors import require
 
 
@@ -17,5 +18,6 @@ def chat(options: AgentOptions) -> int:
     )
     from surefoot.cli.chat.loop import converse
 
-    converse(options)
+    with orderly_exit():
+        converse(options)
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from rich.text import Text
@@ -12,12 +12,12 @@ from rich.text import Text
 from surefoot.cli import terminal
 from surefoot.cli.chat.state import Chat
 from surefoot.cli.chat.view import todo_rows
+from surefoot.cli.credentials import provider_of
 from surefoot.cli.timeline import counted, summarize, tokens
 from surefoot.core.errors import require
 from surefoot.core.messages import new_id
 from surefoot.core.threads import run_blocking
 from surefoot.harness import Modes
-from surefoot.models.names import PROVIDERS
 
 _KEYS = {
     "Enter": "Send. Alt-Enter adds a line, and pasted lines stay together",
@@ -42,16 +42,11 @@ def _mode(chat: Chat, name: str = "") -> None:
 
 def _model(chat: Chat, name: str = "", base_url: str | None = None) -> None:
     if name:
-        # The server carries over within a provider only: another one's key must not go to it.
-        if base_url is None and _provider(name) == _provider(chat.options.model):
+        # The server carries over within a provider only, as another one speaks another API.
+        if base_url is None and provider_of(name) == provider_of(chat.options.model):
             base_url = chat.options.base_url
-        chat.configure(replace(chat.options, model=name, base_url=base_url))
+        chat.change_model(name, base_url)
     terminal.note(f"The model is {chat.options.model}. {chat.assistant.limits}")
-
-
-def _provider(model: str) -> str | None:
-    provider, _, name = model.partition(":")
-    return provider if (provider in PROVIDERS and name) or model == "local" else None
 
 
 def _todos(chat: Chat) -> None:
@@ -117,6 +112,7 @@ _COMMANDS = {
     "/help": _Command(_help, "Show commands and keys"),
     "/exit": _Command(_exit, "Leave"),
 }
+_ALIASES = {"/": "/help", "/quit": "/exit", "/clear": "/new", "/todo": "/todos"}
 COMPLETIONS = {name: command.summary for name, command in _COMMANDS.items()} | dict.fromkeys(
     [*(f"/mode {name}" for name in Modes().names), "/rules drop all"], ""
 )
@@ -129,7 +125,10 @@ def is_command(line: str) -> bool:
 
 def run_command(chat: Chat, line: str) -> None:
     name, *words = line.split()
-    require(name in _COMMANDS, f"There is no command {name}. /help lists them.")
+    name = _ALIASES.get(name, name)
+    require(
+        name in _COMMANDS, f"There is no command {name}. See /help, or begin with a space to send it as text."
+    )
     command = _COMMANDS[name]
     require(len(words) <= len(command.arguments.split()), f"Write it like this: {name} {command.arguments}")
     command.action(chat, *words)

@@ -9,14 +9,24 @@ from contextlib import suppress
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import is_searching
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.lexers import SimpleLexer
 from prompt_toolkit.styles import Style
 
 from surefoot.cli import terminal
 from surefoot.cli.storage import data_folder
 
-_STYLE = Style.from_dict({"prompt": "bold ansicyan", "bottom-toolbar": "noreverse ansibrightblack"})
+_STYLE = Style.from_dict(
+    {
+        "prompt": "bold ansicyan",
+        "typed": "bold",
+        "bottom-toolbar": "noreverse ansibrightblack",
+        "completion-menu": "bg:default ansicyan",
+        "completion-menu.meta.completion": "bg:default ansibrightblack",
+    }
+)
 
 
 class Editor:
@@ -31,6 +41,7 @@ class Editor:
             history=_history(),
             completer=_Commands(completions),
             reserve_space_for_menu=4,
+            lexer=SimpleLexer("class:typed"),
             style=_STYLE,
         )
 
@@ -43,7 +54,7 @@ class Editor:
                 if not self._session.default_buffer.text:
                     terminal.note("Ctrl-D or /exit leaves the chat.", "dim")
             else:
-                return _valid(text).strip()
+                return _valid(text).rstrip()
 
 
 def _valid(text: str) -> str:
@@ -54,7 +65,7 @@ def _valid(text: str) -> str:
 def _keys() -> KeyBindings:
     keys = KeyBindings()
 
-    @keys.add("enter")
+    @keys.add("enter", filter=~is_searching)  # In a search, Enter takes the match.
     def send(event: KeyPressEvent) -> None:
         event.current_buffer.validate_and_handle()
 

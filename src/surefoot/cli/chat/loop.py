@@ -32,7 +32,7 @@ def converse(options: AgentOptions) -> None:
     with open_keyboard() as keyboard:
         if keyboard is None:
             raise ConfigurationError("The chat needs the terminal. Run it in the foreground.")
-        with closing(Chat(store, log.session, keyboard)) as chat:
+        with closing(Chat(store, log.session, keyboard, options.base_url)) as chat:
             chat.configure(options)
             _greet(chat, log)
             run_blocking(lambda: chat.assistant.enter(log, options.mode))
@@ -58,7 +58,7 @@ def _take_turns(chat: Chat) -> None:
             if is_command(line):
                 run_command(chat, line)
             elif line:
-                chat.turn(line)
+                chat.turn(line.removeprefix(" ") if line.startswith(" /") else line)
 
 
 @contextmanager
@@ -82,11 +82,16 @@ def _status(chat: Chat) -> str:
 
 def _greet(chat: Chat, log: Conversation) -> None:
     console = terminal.console()
-    place = terminal.one_line(f"{chat.options.model} in {working_directory().name or '/'}")
-    console.print(Text.assemble(("Surefoot", "bold cyan"), f"  {place}", ("  /help lists commands", "dim")))
+    place = terminal.one_line(f"{chat.options.model} · {working_directory().name or '/'}")
+    console.print(Text.assemble(("Surefoot", "bold cyan"), f" · {place}", (" · /help lists commands", "dim")))
     if chat.assistant.limits:
         terminal.note(chat.assistant.limits, "dim")
-    said = [m for m in log.messages if m.role in ("user", "assistant") and not m.origin and m.text.strip()]
+    said = [
+        message
+        for message in log.messages
+        if message.text.strip()
+        and (message.role == "assistant" or (message.role == "user" and not message.origin))
+    ]
     if said:
         turns = counted(sum(message.role == "user" for message in said), "turn")
         terminal.note(f"Resuming {log.session}, after {turns}:", "dim")

@@ -24,6 +24,7 @@ from surefoot.core.streaming import Event, RunStream
 from surefoot.harness import TodoItem
 
 _TODO_ROWS = 8
+_OUTPUT_ROWS = 4
 
 
 def todo_rows(lines: Iterable[str]) -> list[Text]:
@@ -36,10 +37,13 @@ def todo_rows(lines: Iterable[str]) -> list[Text]:
     ]
 
 
-def show_markdown(text: str) -> None:
-    console = terminal.console()
-    if rows := render(text, console):
-        console.print(Text("\n").join([Text(), *rows, Text()]))
+def _command_lines(content: str) -> list[tuple[str, str]]:
+    """How it ended, and the end of its output, which is where programs sum up."""
+    *output, ending = [row for row in content.split("\n") if row.strip()] or [""]
+    cut = ["…"] if len(output) > _OUTPUT_ROWS else []
+    rows = [f"  {terminal.inert(row.rstrip().expandtabs(4))}" for row in (*cut, *output[-_OUTPUT_ROWS:])]
+    title = f"← run_command: {terminal.one_line(ending.strip('[]'))}"
+    return [(title, "dim" if ending == "[Exit code 0]" else "yellow"), *((row, "dim") for row in rows)]
 
 
 class TurnView:
@@ -52,6 +56,7 @@ class TurnView:
         self._drawn: tuple[object, list[Text]] = None, []
         self._todos = todo_rows(str(item) for item in todos if not item.done)
         self._has_new_todos = False
+        self.shown: set[str] = set()  # The calls that the user has just read in full, to decide on them.
         self._activity, self._since = "", 0.0
         self._spinner = Spinner("dots", style="cyan")
         self.is_spaced = False  # Whether the last row printed is blank.
@@ -65,14 +70,22 @@ class TurnView:
                     async for event in stream:
                         self._apply(event)
         finally:
+            self._keep_todos()
             self._settle()
         return stream.result
 
-    def finish(self) -> None:
-        if self._has_new_todos:
-            self._print(Text("\n").join(self._todos))
+    def space(self) -> None:
+        """Leave one blank row."""
         if not self.is_spaced:
             self._console.print()
+
+    def _keep_todos(self) -> None:
+        """The live list goes away with the live area, so one that has changed is printed for good."""
+        if self._has_new_todos and self._todos:
+            self.space()
+            self._console.print(Text("\n").join([*self._todos, Text()]))
+            self.is_spaced = True
+        self._has_new_todos = False
 
     def _apply(self, event: Event) -> None:
         match event:
@@ -93,19 +106,22 @@ class TurnView:
             case events.ToolStarted(call) | events.ToolFinished(call):
                 self._settle()
                 self._activity = f"running {call.name}"
-        if line := self._line(event):
-            shown = Text(terminal.one_line(line[0]), line[1])
+        for text, style in self._lines(event):
+            shown = Text(text, style)
             shown.truncate(self._console.width, overflow="ellipsis")
             self._print(shown)
 
-    def _line(self, event: Event) -> tuple[str, str] | None:
+    def _lines(self, event: Event) -> list[tuple[str, str]]:
         match event:
-            case events.ToolStarted(call) if call.name == "todo":
-                return None
+            case events.ToolStarted(call) if call.name == "todo" or call.id in self.shown:
+                return []
+            case events.ToolFinished(call, result) if call.name == "run_command" and not result.error:
+                return _command_lines(result.content)
             case events.ToolFinished(call, result) if call.name == "todo" and not result.error:
                 self._todos, self._has_new_todos = todo_rows(result.content.splitlines()), True
-                return None
-        return describe(event)
+                return []
+        line = describe(event)
+        return [(terminal.one_line(line[0]), line[1])] if line else []
 
     def _print(self, text: Text) -> None:
         self._console.print(text)
@@ -114,8 +130,9 @@ class TurnView:
     def _settle(self) -> None:
         with self._lock:
             text, self._draft = self._draft.text, Draft()
-        if text.strip():
-            show_markdown(text)
+        if rows := render(text, self._console) if text.strip() else []:
+            self.space()
+            self._console.print(Text("\n").join([*rows, Text()]))
             self.is_spaced = True
 
     def _frame(self) -> RenderableType:
@@ -130,8 +147,9 @@ class TurnView:
         )
         status = self._spinner.render(time.monotonic())
         assert isinstance(status, Text)
-        reply = [Text(), *self._drawn[1]] if self._drawn[1] else []
-        rows = [row.copy() for row in (*reply, Text(), *self._todo_panel(), status)][-max(height - 2, 1) :]
+        gap = [] if self.is_spaced else [Text()]
+        reply = [*self._drawn[1], Text()] if self._drawn[1] else []
+        rows = [row.copy() for row in (*gap, *reply, *self._todo_panel(), status)][-max(height - 2, 1) :]
         for row in rows:
             row.truncate(width, overflow="ellipsis")
         return Group(*rows)
