@@ -7,6 +7,7 @@ from typing import Literal
 
 from surefoot.control.intent import IntentClassifier
 from surefoot.control.mending import BROKEN_CALL_KINDS
+from surefoot.control.synthesis import ASK_FOR_ANSWER
 from surefoot.core.model import Response
 
 _BROKEN = "Your last call did not run: {details}. Send it again as a complete, valid tool call."
@@ -16,7 +17,7 @@ _EMPTY = "Your reply was empty. Call a tool if you need one, or give your final 
 
 @dataclass(frozen=True, slots=True)
 class Objection:
-    kind: Literal["broken_call", "empty", "announcement"]
+    kind: Literal["broken_call", "repeat", "empty", "announcement"]
     detail: str
     feedback: str
 
@@ -28,6 +29,8 @@ def judge(response: Response, *, classifier: IntentClassifier | None) -> Objecti
         return Objection("broken_call", details, _BROKEN.format(details=details))
     if response.calls:
         return None
+    if any(note.kind == "repeated_call" for note in response.interventions):
+        return Objection("repeat", "the reply only repeated earlier calls", ASK_FOR_ANSWER)
     if not response.text.strip():
         return Objection("empty", "the reply was empty", _EMPTY)
     if classifier and response.finish_reason != "length" and classifier.classify(response.text).is_intent:

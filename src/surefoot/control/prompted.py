@@ -5,12 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from surefoot.control import coaching
 from surefoot.control.markup import defuse
-from surefoot.control.progress import fingerprint
-from surefoot.control.synthesis import restated, turn_start
 from surefoot.core.messages import Message, Text, ToolCall, ToolResult
 from surefoot.core.model import Profile, Request, ToolSpec
 
@@ -21,30 +19,21 @@ You have access to the following tools:
 To use tools, reply in this format and with no other text:
 <tool_call>[{{"name": "func_name", "arguments": {{"argument1": "value1"}}}}]</tool_call>
 Never guess what a tool would return. When you have what you need, answer in plain words."""
-_ANSWER_OR_CALL = (
-    "If the result above answers the question, answer it in plain words. "
-    "If not, call the tool that gets the missing fact."
-)
-_NEXT_STEP = "Now take the next step, using this result."
-_LONGEST_REMINDER = 400
 
 
 def with_prompted_tools(request: Request, profile: Profile) -> Request:
-    """The same request with no trace of native tool calling.
-
-    A small model copies its last call whether it is lost or done. So after one fruitless call it is
-    pushed on, and after more it is shown the facts without any call to copy.
-    """
-    choice = request.settings.tool_choice
+    """The same request with no trace of native tool calling."""
+    choice, messages = request.settings.tool_choice, list(request.messages)
     plain = replace(
         request, tools=(), settings=replace(request.settings, tool_choice=None, parallel_tool_calls=None)
     )
-    messages, fruitless = _without_repeats(request.messages)
-    is_forced = choice not in (None, "auto", "none")
     if not request.tools:
-        return replace(plain, messages=_as_prose(request.messages))
-    if choice == "none" or (_is_spent(fruitless) and not is_forced):
-        return replace(plain, messages=_as_prose(restated(messages)))
+        return replace(plain, messages=_as_prose(messages))
+    is_forced, is_coached = choice not in (None, "auto", "none"), coaching.is_small(profile)
+    if choice == "none" or (is_coached and not is_forced and coaching.is_done(messages)):
+        return replace(plain, messages=_as_prose(coaching.for_answering(messages)))
+    if is_coached:
+        messages = coaching.for_calling(messages)
 
     schema = None  # It would keep the model from writing a call.
     if is_forced:
@@ -54,49 +43,11 @@ def with_prompted_tools(request: Request, profile: Profile) -> Request:
         )
         if profile.constrained_decoding and not any("$defs" in tool.parameters for tool in allowed):
             schema = _call_schema(allowed)
-    elif messages and messages[-1].role == "tool":
-        messages.append(Message.harness(_NEXT_STEP if fruitless else _reminder(messages)))
     listing = defuse(
         json.dumps([_describe(tool) for tool in request.tools], ensure_ascii=False, default=dict)
     )
     instructions = f"{request.instructions}\n\n{_HOW_TO_CALL.format(tools=listing)}".strip()
     return replace(plain, messages=_as_prose(messages), instructions=instructions, output_schema=schema)
-
-
-def _without_repeats(messages: Sequence[Message]) -> tuple[list[Message], list[bool]]:
-    """The history less the batches at its end that only repeat earlier ones of this turn.
-
-    Also, for each fruitless batch at the end, whether it was a repeat rather than a new failure.
-    """
-    start = turn_start(messages)
-    kept, seen, fruitless, repeats = list(messages[:start]), set[str](), list[bool](), list[int]()
-    for message in messages[start:]:
-        kept.append(message)
-        if message.role != "tool" or len(kept) < 2:
-            continue
-        prints = message.cached("prints", partial(_fingerprints, kept[-2]))
-        if prints <= seen:
-            fruitless.append(True)
-            repeats += [len(kept) - 2, len(kept) - 1]
-        elif all(result.error for result in message.results):
-            fruitless.append(False)
-        else:
-            fruitless, repeats = [], []
-        seen |= prints
-    return [message for index, message in enumerate(kept) if index not in repeats], fruitless
-
-
-def _fingerprints(reply: Message, results: Message) -> set[str]:
-    return {fingerprint(call, result) for call, result in zip(reply.calls, results.results, strict=False)}
-
-
-def _is_spent(fruitless: Sequence[bool]) -> bool:
-    return len(fruitless) > 2 or (len(fruitless) == 2 and fruitless[-1])
-
-
-def _reminder(messages: Sequence[Message]) -> str:
-    task = messages[turn_start(messages)].text
-    return f"Question: {task}\n{_ANSWER_OR_CALL}" if len(task) <= _LONGEST_REMINDER else _ANSWER_OR_CALL
 
 
 def _describe(tool: ToolSpec) -> dict[str, Any]:
@@ -113,7 +64,7 @@ def _describe(tool: ToolSpec) -> dict[str, Any]:
 
 
 def _as_prose(messages: Sequence[Message]) -> list[Message]:
-    return _alternating([message.cached("prompted", _as_text) for message in messages])
+    return _alternating([message.cached("prompted", _as_text) for message in messages if message.parts])
 
 
 def _call_schema(tools: Sequence[ToolSpec]) -> Mapping[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
+from surefoot.control.coaching import is_small, without_repeats
 from surefoot.control.markup import Sanitizer
 from surefoot.control.markup.sanitizer import SanitizerStream
 from surefoot.control.mending import mend, without_leftover_space
@@ -40,7 +41,7 @@ class Repair(ModelWrapper):
                     yield Intervention(
                         "prompted_tools", "no native tools, so they are described in the prompt"
                     )
-            text = _CleanText(request, self.model.profile, hold=self._hold)
+            text = _CleanText(request, self.model.profile, hold=self._hold, is_prompted=is_prompted)
             try:
                 async with aclosing(self.model.stream(sent)) as events:
                     async for event in events:
@@ -59,8 +60,9 @@ def _opens_a_turn(request: Request) -> bool:
 class _CleanText:
     """Sanitizes one reply as it streams, and makes what went out equal to the mended reply's text."""
 
-    def __init__(self, request: Request, profile: Profile, *, hold: bool) -> None:
+    def __init__(self, request: Request, profile: Profile, *, hold: bool, is_prompted: bool) -> None:
         self._request = request
+        self._is_coached = is_prompted and is_small(profile)
         self._options = {"in_reasoning": profile.opens_reasoning, "hold": hold}
         self._stream: SanitizerStream | None = None  # Until there is text: most replies are only calls.
         self._raw: list[str] = []
@@ -107,6 +109,9 @@ class _CleanText:
 
     def _end(self, response: Response) -> Iterator[ModelEvent]:
         mended, interventions = mend(self._request, response)
+        if self._is_coached:
+            mended, repeats = without_repeats(self._request, mended)
+            interventions += repeats
         held = self._stream.finish() if self._stream else []
         yield from (event for event in held if not isinstance(event, TextDelta | Retraction))
         yield from self._become(mended.text)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from surefoot.control.extractor import BufferExtractor, Finding
@@ -17,12 +17,13 @@ ASK_FOR_ANSWER = (
 _ANSWER_FROM_FACTS = "Use the information above, where it is relevant, to reply briefly to this:"
 
 
-def findings(turn: Sequence[Message]) -> list[Finding]:
+def findings(turn: Sequence[Message], *, without: Collection[str] = ()) -> list[Finding]:
     arguments = {call.id: call.arguments for message in turn for call in message.calls}
     return [
         Finding(result.name, result.content, result.error is None, arguments.get(result.call_id, {}))
         for message in turn
         for result in message.results
+        if result.call_id not in without
     ]
 
 
@@ -39,16 +40,19 @@ def turn_start(messages: Sequence[Message]) -> int:
     return next(spoken, 0)
 
 
-def restated(messages: Sequence[Message]) -> list[Message]:
-    """For a model that keeps imitating its own calls: the facts and then the task, with no call in sight."""
-    if not (found := findings(messages)):
+def restated(messages: Sequence[Message], *, without: Collection[str] = ()) -> list[Message]:
+    """For a model that keeps imitating its own calls: the facts and then the task, with no call in sight.
+
+    `without` names calls to leave out, by id.
+    """
+    if not any(message.results for message in messages):
         return list(messages)
     start = turn_start(messages)
-    earlier = [m for m in messages[:start] if m.role != "tool" and not m.calls]
+    earlier = [m for m in messages[:start] if m.role != "tool" and not m.calls and m.text != ASK_FOR_ANSWER]
     notes = [f"\n\n{m.text}" for m in messages[start + 1 :] if m.role == "user" and m.text != ASK_FOR_ANSWER]
-    facts = "\n\n".join(dict.fromkeys(map(_fact, found)))
-    opening = f"Here is some information.\n\n{defuse(facts)}\n\n{_ANSWER_FROM_FACTS}\n"
-    return [*earlier, Message.user(opening, *messages[start].parts, *notes)]
+    facts = "\n\n".join(dict.fromkeys(map(_fact, findings(messages, without=without))))
+    opening = [f"Here is some information.\n\n{defuse(facts)}\n\n{_ANSWER_FROM_FACTS}\n"] if facts else []
+    return [*earlier, Message.user(*opening, *messages[start].parts, *notes)]
 
 
 def _fact(finding: Finding) -> str:
