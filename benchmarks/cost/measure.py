@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -41,6 +42,9 @@ class Case(NamedTuple):
     rounds: int
     slow_rounds: int
 
+    def shortened(self, factor: int) -> "Case":
+        return Case(self.job, math.ceil(self.rounds / factor), math.ceil(self.slow_rounds / factor))
+
 
 CASES = {
     "20 steps": Case({"steps": 20, "runs": 2}, 25, 5),
@@ -61,7 +65,7 @@ def installed() -> list[Contestant]:
 
 
 def contest(title: str, case: Case, turns: dict[Contestant, Callable[[], float]]) -> dict[str, dict]:
-    """Each contestant's median, and the quartiles of its ratio to the hand-written loop within a round."""
+    """Each contestant's median cost, and its ratios to the hand-written loop of the same round."""
     print(f"Measuring: {title}", file=sys.stderr)
     costs, ratios = {}, {}
     for index in range(case.rounds):
@@ -75,13 +79,13 @@ def contest(title: str, case: Case, turns: dict[Contestant, Callable[[], float]]
         name: {
             "seconds": statistics.median(costs[name]),
             "ratio": statistics.median(ratios[name]),
-            "quartiles": statistics.quantiles(ratios[name], method="inclusive")[::2],
+            "range": [min(ratios[name]), max(ratios[name])],
         }
         for name in costs
     }
 
 
-def running(contestants: list[Contestant], url: str, folder: str) -> dict[str, dict]:
+def running(contestants: list[Contestant], url: str, folder: str, shorten: int) -> dict[str, dict]:
     def turn(worker, job: dict) -> float:
         return ask(worker, **job)["cpu"] / (job.get("chunks") or job["steps"])
 
@@ -94,18 +98,24 @@ def running(contestants: list[Contestant], url: str, folder: str) -> dict[str, d
             ask(worker, steps=3, tool="sync")
             ask(worker, steps=3, chunks=20, stream=True)
         return {
-            title: contest(title, case, {one: partial(turn, w, case.job) for one, w in workers.items()})
+            title: contest(
+                title,
+                case.shortened(shorten),
+                {one: partial(turn, w, case.job) for one, w in workers.items()},
+            )
             for title, case in CASES.items()
         }
 
 
-def starting(contestants: list[Contestant], url: str, folder: str) -> dict[str, dict]:
+def starting(contestants: list[Contestant], url: str, folder: str, shorten: int) -> dict[str, dict]:
     def turn(one: Contestant, job: dict) -> float:
         with process("worker", one.entry, url, folder, home=folder) as worker:
             return ask(worker, **job)["since_start"]
 
     return {
-        title: contest(title, case, {one: partial(turn, one, case.job) for one in contestants})
+        title: contest(
+            title, case.shortened(shorten), {one: partial(turn, one, case.job) for one in contestants}
+        )
         for title, case in STARTS.items()
     }
 
