@@ -5,9 +5,10 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
 PEERS_VENV ?= .venv-peers
+BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
 
-.PHONY: demo test test-peers test-peers-live test-live test-fleet lint constraints
+.PHONY: bench bench-faults demo test test-peers test-peers-live test-live test-fleet lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -28,6 +29,13 @@ test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
 
+bench: $(BENCH_VENV)/.bench ## The harness's cost, beside a hand-written loop and other libraries
+	$(BENCH_VENV)/bin/python -m benchmarks.cost --json build/cost.json $(BENCH)
+	$(BENCH_VENV)/bin/python -m benchmarks.cost.chart build/cost.json build/cost.svg
+
+bench-faults: $(BENCH_VENV)/.bench ## Eighteen faults, met by Surefoot and by other libraries
+	$(BENCH_VENV)/bin/python -m benchmarks.scenarios
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,7 +46,7 @@ constraints: $(VENV)/.pip ## Pin the newest versions
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate --upgrade pyproject.toml --output-file constraints.txt
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra gateway --extra local --group peers \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra gateway --extra local --group bench \
 		--no-header --no-annotate --upgrade pyproject.toml --output-file tests/peers/constraints.txt
 
 $(VENV)/.pip:
@@ -61,4 +69,11 @@ $(PEERS_VENV)/.peers: pyproject.toml tests/peers/constraints.txt
 	$(PEERS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check "pip>=25.1"
 	$(PEERS_VENV)/bin/python -m pip install --quiet --no-compile --constraint tests/peers/constraints.txt \
 		--editable ".[gateway]" --group peers
+	@touch $@
+
+$(BENCH_VENV)/.bench: pyproject.toml tests/peers/constraints.txt
+	$(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/python -m pip install --quiet --disable-pip-version-check "pip>=25.1"
+	$(BENCH_VENV)/bin/python -m pip install --quiet --no-compile --constraint tests/peers/constraints.txt \
+		--editable . --group bench
 	@touch $@
