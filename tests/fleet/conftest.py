@@ -55,3 +55,12 @@ def valkey(_valkey):
 def temporal(_temporal):
     _temporal.start()
     return _temporal
+
+
+@pytest.fixture
+def site(temporal, tmp_path):
+    """A fleet on SQLite."""
+    from tests.fleet.fleet_site import Site
+
+    with Site(temporal, f"sqlite:///{tmp_path}/runs.db", tmp_path) as site:
+        yield site

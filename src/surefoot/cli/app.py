@@ -7,15 +7,21 @@ from typing import Annotated
 import typer
 
 from surefoot.cli.chat import chat
+from surefoot.cli.eval import evaluate
 from surefoot.cli.run import run
 from surefoot.cli.serve import serve
 from surefoot.cli.sessions import sessions
+from surefoot.cli.submit import submit
+from surefoot.cli.worker import worker
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(run)
 app.command()(chat)
 app.add_typer(sessions, name="sessions")
 app.command()(serve)
+app.command()(worker)
+app.command()(submit)
+app.command("eval")(evaluate)
 
 
 def _show_version(is_wanted: bool) -> None:

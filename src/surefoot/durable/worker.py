@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from importlib.metadata import version
 from typing import Any
 
 from temporalio.client import Client
@@ -20,6 +21,7 @@ def worker_for(
     return Worker(
         client,
         task_queue=queue,
+        build_id=f"surefoot-{version('surefoot')}",  # The default hashes every module, which takes seconds.
         workflows=[Run],
         activities=[steps.step, steps.cancel],
         max_concurrent_activities=concurrency,
