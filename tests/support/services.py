@@ -200,6 +200,7 @@ class Temporal(Service):
 
     def _command(self):
         command = [self.binary, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port]
+        command += ["--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=off"]  # No fsync.
         return [*command, "--db-filename", "temporal.db", "--log-level", "error", *self._arguments]
 
     def _is_up(self):
