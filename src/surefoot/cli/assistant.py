@@ -97,7 +97,7 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     require(options.mode in (None, *names), f"There is no mode {options.mode!r}. Use {' or '.join(names)}.")
     own = [tool for spec in dict.fromkeys(options.tools or ()) for tool in load_tools(spec)]
     search = _search(options.search)
-    model = choose_model(options)
+    model = choose_model(options.model, options.base_url, sends_key=options.sends_key)
     run_blocking(lambda: load(model))  # After the quick checks, as it may download gigabytes.
 
     is_small = coaching.is_small(model.profile)

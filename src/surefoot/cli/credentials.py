@@ -22,17 +22,17 @@ _HOMES = {
 }
 
 
-def choose_model(options: AgentOptions) -> Model:
-    return resolve_model(options.model, base_url=options.base_url, api_key=_key(options))
+def choose_model(name: str, base_url: str | None, *, sends_key: bool = True) -> Model:
+    return resolve_model(name, base_url=base_url, api_key=_key(name, base_url, sends_key))
 
 
-def _key(options: AgentOptions) -> str | None:
+def _key(name: str, base_url: str | None, sends_key: bool) -> str | None:
     """`None` leaves it to the provider's own variable."""
-    if not options.base_url:
+    if not base_url:
         return None
-    if options.sends_key and (key := os.environ.get(KEY, "").strip()):
+    if sends_key and (key := os.environ.get(KEY, "").strip()):
         return key
-    return None if _is_home(provider_of(options.model), options.base_url) else ""
+    return None if _is_home(provider_of(name), base_url) else ""
 
 
 def _is_home(provider: str | None, url: str) -> bool:
@@ -66,6 +66,7 @@ def _origin(url: str) -> tuple[str, str | None, int | None]:
 
 def name_the_key(error: BaseException, options: AgentOptions) -> None:
     """Add to a refusal where the key is set, as the provider's usual variable would not help."""
-    if isinstance(error, AuthenticationError) and _key(options) is not None:
+    key = _key(options.model, options.base_url, options.sends_key)
+    if isinstance(error, AuthenticationError) and key is not None:
         remedy = f"Its variable is {KEY}." if options.sends_key else f"{KEY} only goes to --base-url."
         error.args = (f"{error} {remedy}",)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from surefoot.cli import terminal
+from surefoot.cli.credentials import choose_model
 from surefoot.cli.loading import load_tools
 from surefoot.cli.options import AsJSON, BaseURL, MaxSteps, ModelName, ToolModules
 from surefoot.cli.report import errors_as_json, print_json
@@ -22,7 +23,6 @@ from surefoot.cli.storage import data_folder
 from surefoot.core.errors import ModelError, require
 from surefoot.core.threads import run_blocking
 from surefoot.core.tools import toolbox
-from surefoot.models import resolve_model
 
 if TYPE_CHECKING:
     from surefoot.evaluation.journal import Journal, Outcome
@@ -85,7 +85,7 @@ def evaluate(
         loaded = read_suite(suite.expanduser() if suite else BUILT_IN, python_tools=own)
         tasks = select(loaded, only or ())
         limits = Limits(temperature=temperature, max_tokens=max_tokens, max_steps=max_steps)
-        target = resolve_model(model, base_url=base_url)
+        target = choose_model(model, base_url)
         setup = run_blocking(lambda: identify(target, loaded, limits, base_url=base_url, python_tools=own))
         folder = results.expanduser() if results else data_folder() / "evals"
         sides = [side for side in ("off", "on") if hardening in (side, Hardening.BOTH)]

@@ -8,12 +8,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from surefoot.cli.credentials import choose_model, provider_of
 from surefoot.cli.options import BaseURL, ModelName
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import Model
-from surefoot.models import resolve_model
 from surefoot.models.http_model import HTTPModel
-from surefoot.models.names import PROVIDERS
 from surefoot.policies import Fallback, Policy, RateLimit, Retry, Timeout, TokenBudget, TokenBudgetPolicy
 
 _RETRY, _TIMEOUT = Retry(), Timeout()
@@ -136,7 +135,7 @@ def serve(
         Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
     )
     gateway = Gateway(
-        _described(resolve_model(model, base_url=base_url), no_native_tools, opens_reasoning),
+        _described(choose_model(model, base_url), no_native_tools, opens_reasoning),
         policies=policies,
         max_nudges=max_nudges,
         api_key=api_key,
@@ -153,7 +152,7 @@ def serve(
 
 def _substitute(name: str, base_url: str | None) -> Model:
     """A bare name is another model of the same server. A provider has its own address."""
-    return resolve_model(name, base_url=None if name.partition(":")[0] in PROVIDERS else base_url)
+    return choose_model(name, None if provider_of(name) else base_url)
 
 
 def _described(model: Model, no_native_tools: bool, opens_reasoning: bool) -> Model:
