@@ -147,3 +147,10 @@ async def test_many_requests_at_once_are_all_in_flight_together(serve):
     for _ in range(2):  # The second time, some of the clients have been closed.
         replies = await asyncio.gather(*(complete(model, request) for _ in range(100)))
         assert len({reply.text for reply in replies}) == 100
+
+
+async def test_a_login_in_the_url_is_sent(serve):
+    server = serve("Yes.")
+    for url in (server.url, server.url.replace("://", "://me:pw@")):
+        await complete(OpenAIChat("m", base_url=url), Request(messages=[Message.user("?")]))
+    assert [headers.get("authorization") for headers in server.headers] == [None, "Basic bWU6cHc="]

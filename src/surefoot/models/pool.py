@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from surefoot.core.errors import ConfigurationError
@@ -22,12 +23,14 @@ KEPT_CLIENTS = 4  # Any more are closed as soon as they are idle.
 class Route(NamedTuple):
     is_direct: bool  # To this machine's loopback.
     is_secure: bool
+    has_login: bool  # In the URL.
     proxy: str | None
 
 
 @dataclass(slots=True, eq=False)
 class Lane:
-    client: httpx2.AsyncClient
+    send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+    close: Callable[[], Awaitable[None]]
     requests: int = 0
 
 
@@ -44,7 +47,7 @@ class Pool:
             if lane.requests < REQUESTS_PER_CLIENT:
                 break
         else:
-            self._lanes.append(lane := Lane(self._new_client()))
+            self._lanes.append(lane := self._new_lane())
         lane.requests += 1
         return lane
 
@@ -52,27 +55,35 @@ class Pool:
         lane.requests -= 1
         if not lane.requests and lane in self._lanes[KEPT_CLIENTS:]:
             self._lanes.remove(lane)
-            await lane.client.aclose()
+            await lane.close()
 
     async def close(self) -> None:
         while self._lanes:
-            await self._lanes.pop().client.aclose()
+            await self._lanes.pop().close()
 
-    def _new_client(self) -> httpx2.AsyncClient:
+    def _new_lane(self) -> Lane:
+        from urllib.request import getproxies
+
         import httpx2
 
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=REQUESTS_PER_CLIENT)
         route = self._route
         # Plain HTTP on loopback needs no certificates, and a proxy from the environment cannot reach it.
         is_open = route.is_secure or not route.is_direct
         try:
             self._tls = self._tls or httpx2.create_ssl_context(verify=is_open, trust_env=is_open)
-            return httpx2.AsyncClient(
+            if not (route.proxy or route.has_login or (is_open and getproxies())):
+                # Proxies and logins are all that a client adds here, and it slows each request.
+                transport = httpx2.AsyncHTTPTransport(verify=self._tls, limits=limits)
+                return Lane(transport.handle_async_request, transport.aclose)
+            client = httpx2.AsyncClient(
                 proxy=route.proxy,
                 trust_env=is_open,
                 mounts={"all://localhost": None, "all://127.0.0.1": None} if route.is_direct else None,
                 verify=self._tls,
-                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=REQUESTS_PER_CLIENT),
+                limits=limits,
             )
+            return Lane(partial(client.send, stream=True), client.aclose)
         except (ImportError, OSError, ValueError) as error:
             raise ConfigurationError(
                 f"Cannot set up HTTP ({type(error).__name__}). Check the proxy and SSL_CERT_FILE settings."

@@ -57,7 +57,12 @@ class Endpoint:
             "The proxy is not a valid URL. Write it in full, as in http://proxy.example:3128.",
         )
         self.base_url = base_url
-        self._route = Route(is_loopback(base_url) and proxy is None, base_url.startswith("https:"), proxy)
+        self._route = Route(
+            is_direct=is_loopback(base_url) and proxy is None,
+            is_secure=base_url.startswith("https:"),
+            has_login="@" in urlsplit(base_url).netloc,
+            proxy=proxy,
+        )
         self._latest: tuple[str, httpx2.URL] | None = None  # Parsing the same URL again is slow.
 
     def url(self, path: str) -> str:
@@ -84,7 +89,7 @@ class Endpoint:
         pool = await pool_for(self._route)
         lane = pool.take()
         try:
-            response = await lane.client.send(request, stream=True)
+            response = await lane.send(request)
             try:
                 yield response
             finally:

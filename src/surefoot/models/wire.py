@@ -89,11 +89,16 @@ def splice(fields: Mapping[str, Any], key: str, encoded_items: Iterable[bytes]) 
     """A JSON object of the fields, plus a list whose items were encoded before."""
     lists: dict[str, Iterable[bytes]] = {n: items for n, items in fields.items() if type(items) is Encoded}
     lists[key] = encoded_items
-    pieces = [dumps({name: value for name, value in fields.items() if name not in lists})[:-1]]
+    head = dumps({name: value for name, value in fields.items() if name not in lists})[1:-1]
+    pieces = [head] if head else []  # Joined once, as each copy of a long history costs.
     for name, items in lists.items():
-        comma = b"" if pieces == [b"{"] else b","
-        pieces += (comma, b'"%s":[' % name.encode(), b",".join(filter(None, items)), b"]")
-    return b"".join([*pieces, b"}"])
+        listed = list(filter(None, items)) or [b""]
+        listed[0] = b'"%s":[%s' % (name.encode(), listed[0])
+        listed[-1] += b"]"
+        pieces += listed
+    pieces[0] = b"{" + pieces[0]
+    pieces[-1] += b"}"
+    return b",".join(pieces)
 
 
 def base64_data(part: Image | Document) -> str:
