@@ -7,8 +7,9 @@ EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproje
 PEERS_VENV ?= .venv-peers
 BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
+SERVERS := postgresql valkey-server temporalio-cli "ollama=*=cpu*" "llama.cpp=*=cpu*"
 
-.PHONY: bench bench-faults demo test test-peers test-peers-live test-live test-fleet lint constraints
+.PHONY: demo test test-live test-fleet test-peers test-peers-live servers bench bench-faults lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -17,7 +18,7 @@ test: $(VENV)/.dev ## The tests that need no model
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-live: $(VENV)/.dev ## The tests that run a real model
-	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -q -m "live and not peers" $(LIVE)
+	$(BIN)/pytest -q -m "live and not peers" $(LIVE)
 
 test-peers: $(PEERS_VENV)/.peers ## Other libraries' agents, through the gateway
 	$(PEERS_VENV)/bin/pytest -q -m "peers and not live" tests/peers
@@ -28,6 +29,9 @@ test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
 
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
+
+servers: ## Install the servers for test-live and test-fleet in .tools. Needs micromamba
+	micromamba create --quiet --yes --prefix $(abspath .tools) --override-channels --channel conda-forge $(SERVERS)
 
 bench: $(BENCH_VENV)/.bench ## The harness's cost, beside a hand-written loop and other libraries
 	$(BENCH_VENV)/bin/python -m benchmarks.cost --json build/cost.json $(BENCH)

@@ -56,9 +56,10 @@ def server(options):
         require(is_local, "--url takes a loopback address, such as http://127.0.0.1:8080.")
         yield options.url.rstrip("/").removesuffix("/v1")
         return
-    from tests.support import live
+    from tests.support import live, services
 
-    require(shutil.which("llama-server"), f"llama-server is not on PATH. Get it with `{live.INSTALL}`.")
+    is_there = shutil.which("llama-server") or shutil.which("llama-server", path=services.TOOLS)
+    require(is_there, "llama-server is neither on PATH nor in .tools/bin. Get it with `make servers`.")
     flags = ["--chat-template-file", HERE / "smollm2-tools.jinja"] if options.template == "tools" else []
     with (
         tempfile.TemporaryDirectory() as folder,

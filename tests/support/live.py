@@ -3,32 +3,21 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 
 import httpx2
-import pytest
 
 from surefoot.models.local.cache import Cache
 from surefoot.models.local.model import _cache_dir
 from surefoot.models.local.server import usable_cores
 from surefoot.models.local.source import FALLBACK
+from tests.support.services import free_port, program
 
-INSTALL = 'micromamba create -p DIR -c conda-forge "ollama=*=cpu*" "llama.cpp=*=cpu*"'
 START_TIMEOUT = 600
 THREADS = usable_cores()
-
-
-def program(name):
-    if path := shutil.which(name):
-        return path
-    message = f"{name} is not on PATH. Get it with `{INSTALL}`, and add DIR/bin to PATH."
-    if os.environ.get("CI", "").lower() == "true":
-        pytest.fail(message, pytrace=False)
-    pytest.skip(message)
 
 
 class _Quiet:
@@ -47,7 +36,7 @@ def weights():
 @contextmanager
 def ollama(folder):
     """Yields the URL of an Ollama that has the model "smol"."""
-    binary, address = program("ollama"), _free_address()
+    binary, address = program("ollama"), f"127.0.0.1:{free_port()}"
     environment = _environment(folder, OLLAMA_HOST=address, OLLAMA_NO_CLOUD="1", OLLAMA_LOAD_TIMEOUT="10m")
     (folder / "Modelfile").write_text(f'FROM "{weights()}"\nPARAMETER num_thread {THREADS}\n')
     try:
@@ -63,7 +52,7 @@ def ollama(folder):
 @contextmanager
 def llama_server(folder, *, context, flags=()):
     """Yields the base URL of a llama-server."""
-    binary, address = program("llama-server"), _free_address()
+    binary, address = program("llama-server"), f"127.0.0.1:{free_port()}"
     host, port = address.split(":")
     command = [binary, "--model", weights(), "--host", host, "--port", port, "--jinja", "--no-warmup"]
     command += ["--ctx-size", context, "--parallel", 1, "--threads", THREADS, "--offline", *flags]
@@ -75,12 +64,6 @@ def _environment(folder, **variables):
     inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     # Threads that spin while they wait starve each other on a busy machine.
     return inherited | {"HOME": str(folder), "OMP_WAIT_POLICY": "passive"} | variables
-
-
-def _free_address():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 @contextmanager
