@@ -8,23 +8,23 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, pairwise
 
 from surefoot.control.markup import defuse
+from surefoot.control.outcomes import Outcome, batches_of, subject
 from surefoot.control.synthesis import ASK_FOR_ANSWER, restated, turn_start
 from surefoot.core.events import Intervention
-from surefoot.core.messages import Message, ToolCall, ToolResult
+from surefoot.core.messages import Message, ToolCall
 from surefoot.core.model import Profile, Request, Response
+
+ASK_FOR_CALL = "Call a tool now."
 
 _SMALL_CONTEXT = 16_384  # Tokens. Servers tell a model's size in no common way, so this stands in for it.
 _MOST_FACTS = 1500  # Characters. Beyond that, reading everything again at each step takes too long.
 _LONGEST_TASK = 600
-_LONGEST_ERROR = 200
 _MOST_FAILURES = 3
-_FINAL_ERRORS = ("Denied", "OutcomeUnknown")
 
 _NEXT_STEP = "Now take the next step, using this result."
 _AGAIN = "That may be temporary. Make the same call again."
@@ -32,32 +32,7 @@ _ANSWER_OR_CALL = (
     "If the result above answers the question, answer it in plain words. "
     "If not, call the tool that gets the missing fact."
 )
-_SAYS_ERROR = re.compile(r"""\W*(?:error|failed)\b(?!["']?: ?(?:null|false|none|0|"")\W)""", re.I)
-_SAYS_TEMPORARY = re.compile(
-    r"temporar|try again|retry|timed? ?out|unavailable|busy|rate.?limit|connection|\b(?:429|50[0234])\b",
-    re.I,
-)
-
-
-@dataclass(frozen=True, slots=True)
-class _Outcome:
-    """`is_invented` means that none of the call's values came from the user or from an earlier result."""
-
-    call: ToolCall
-    result: ToolResult
-    is_invented: bool
-
-    @property
-    def has_failed(self) -> bool:
-        content = self.result.content
-        return bool(self.result.error or (len(content) <= _LONGEST_ERROR and _SAYS_ERROR.match(content)))
-
-    @property
-    def tries(self) -> int:
-        """How often the same call is worth making in all."""
-        if not self.has_failed or self.result.error in _FINAL_ERRORS:
-            return 1
-        return 3 if _SAYS_TEMPORARY.search(self.result.content[:_LONGEST_ERROR]) else 2
+_PLEADS_NO_ACCESS = re.compile(r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)")
 
 
 def is_small(profile: Profile) -> bool:
@@ -66,54 +41,66 @@ def is_small(profile: Profile) -> bool:
 
 def is_done(messages: Sequence[Message]) -> bool:
     """Whether more calls would get the model nowhere."""
-    if messages and messages[-1].origin == "harness" and messages[-1].text == ASK_FOR_ANSWER:
+    if _ends_with(messages, ASK_FOR_ANSWER):
         return True
-    latest = list(_batches(messages).values())[-_MOST_FAILURES:]
-    return len(latest) == _MOST_FAILURES and all(outcome.has_failed for batch in latest for outcome in batch)
+    latest = list(batches_of(messages).values())[-_MOST_FAILURES:]
+    return len(latest) == _MOST_FAILURES and not any(outcome.has_found for outcome in chain(*latest))
 
 
 def for_answering(messages: Sequence[Message]) -> list[Message]:
-    """The facts and the task. Failures that do not bear on the task would only draw an apology."""
-    outcomes = [outcome for batch in _batches(messages).values() for outcome in batch]
-    mended = {outcome.call.name for outcome in outcomes if not outcome.has_failed}
+    """The facts and the task. Failures that were overcome would only draw an apology."""
+    batches = batches_of(messages)
+    found = [index for index, batch in batches.items() if any(outcome.has_found for outcome in batch)]
     beside_the_point = [
         outcome.call.id
-        for outcome in outcomes
-        if outcome.has_failed and outcome.is_invented and (outcome.call.name in mended or len(outcomes) > 1)
+        for index, batch in batches.items()
+        for outcome in batch
+        if found and not outcome.has_found and (outcome.is_invented or index < found[-1])
     ]
-    return restated(messages, without=beside_the_point)
+    has_found = any(o.has_found and not o.is_invented for o in chain(*batches.values()))
+    return restated(messages, without=beside_the_point, is_doubtful=bool(batches) and not has_found)
 
 
-def for_calling(messages: Sequence[Message]) -> list[Message]:
+def for_calling(request: Request) -> list[Message]:
     """The task with what is known, followed by the failures since then."""
-    if not (batches := _batches(messages)):
-        return list(messages)
-    start, last = turn_start(messages), batches[max(batches)]
-    task = messages[start]
-    known = [outcome for batch in batches.values() for outcome in batch if not outcome.has_failed]
-    end = max((index for index, batch in batches.items() if any(o in known for o in batch)), default=start)
-    facts = defuse("\n".join(dict.fromkeys(map(_fact, known))))
+    messages = request.messages
+    if not (batches := batches_of(messages)):
+        is_refusal = _ends_with(messages, ASK_FOR_CALL) and messages[-2].role == "assistant"
+        return [*messages[:-2], messages[-1]] if is_refusal else list(messages)
+    start, latest = turn_start(messages), max(batches)
+    known = {index: [o for o in batch if _is_fact(o)] for index, batch in batches.items()}
+    end = max((index for index in batches if known[index]), default=start)
+    failures = [o for o in batches[latest] if not _is_fact(o) and not (o.is_invented and end == latest)]
+    hint = _hint(request, failures)
+
+    task, facts = messages[start], defuse("\n".join(dict.fromkeys(map(_fact, chain(*known.values())))))
     has_spoken = any(m.role == "assistant" and m.text and not m.calls for m in messages[start:end])
     is_short = len(task.text) <= _LONGEST_TASK
-
-    failures = [
-        o for o in last if o.has_failed and not (o.is_invented and end in batches.keys() & {max(batches)})
-    ]
-    hints = [_AGAIN if any(o.tries > 2 for o in failures) else _NEXT_STEP] if failures else []
-    if known and is_short and len(facts) <= _MOST_FACTS and not has_spoken:
-        notes = [f"\n\n{note}" for note in _notes(messages[start : end + 1])]
-        unmended = _exchange(failures) if end == max(batches) else []
-        shown = [*messages[:start], Message.user(f"{facts}\n\n", *task.parts, *notes), *unmended]
-        shown += messages[end + 1 :]
+    if 0 < len(facts) <= _MOST_FACTS and is_short and not has_spoken:
+        afresh = Message.user(f"{facts}\n\n", *task.parts, *_notes(messages[start : end + 1]))
+        shown = [
+            *messages[:start],
+            afresh,
+            *_exchange(failures if end == latest else []),
+            *messages[end + 1 :],
+        ]
     else:
         shown = list(messages)
-        hints = hints or [f"Question: {task.text}\n{_ANSWER_OR_CALL}" if is_short else _ANSWER_OR_CALL]
-    return [*shown, *map(Message.harness, hints if messages[-1].role == "tool" else ())]
+        hint = hint or (f"Question: {task.text}\n{_ANSWER_OR_CALL}" if is_short else _ANSWER_OR_CALL)
+    return [*shown, Message.harness(hint)] if hint and messages[-1].role == "tool" else shown
 
 
-def without_repeats(request: Request, response: Response) -> tuple[Response, list[Intervention]]:
-    """The reply less the calls that it has made before in this turn. They might have side effects."""
-    outcomes = [outcome for batch in _batches(request.messages).values() for outcome in batch]
+def review(request: Request, response: Response) -> tuple[Response, list[Intervention]]:
+    """Drops the calls that were made before in this turn, as they might have side effects.
+
+    Also notes a first reply that pleads to have no tools.
+    """
+    if not response.calls:
+        may_call = request.tools and request.settings.tool_choice != "none"
+        is_first = turn_start(request.messages) == len(request.messages) - 1
+        is_refusal = may_call and is_first and _PLEADS_NO_ACCESS.search(response.text[:200])
+        return response, [Intervention("tools_ignored", "it pleaded no access")] if is_refusal else []
+    outcomes = list(chain(*batches_of(request.messages).values()))
     kept: list[ToolCall] = []
     notes = []
     for call in response.calls:
@@ -129,45 +116,51 @@ def without_repeats(request: Request, response: Response) -> tuple[Response, lis
     return replace(response, message=replace(response.message, parts=parts), finish_reason=reason), notes
 
 
-def _batches(messages: Sequence[Message]) -> dict[int, list[_Outcome]]:
-    """This turn's outcomes, by the position of their results."""
-    start = turn_start(messages)
-    batches: dict[int, list[_Outcome]] = {}
-    calls: dict[str, ToolCall] = {}
-    heard = "".join(message.text for message in messages[: start + 1]).casefold()
-    for index, message in enumerate(messages[start:], start):
-        calls |= {call.id: call for call in message.calls}
-        pairs = [(calls[result.call_id], result) for result in message.results if result.call_id in calls]
-        if pairs:
-            batches[index] = [_Outcome(call, result, _is_invented(call, heard)) for call, result in pairs]
-            heard += "".join(result.content for _, result in pairs).casefold()
-    return batches
+def _ends_with(messages: Sequence[Message], note: str) -> bool:
+    return len(messages) > 1 and messages[-1].origin == "harness" and messages[-1].text == note
 
 
-def _is_invented(call: ToolCall, heard: str) -> bool:
-    words = re.findall(r"[^\W_]+", " ".join(_values(call.arguments)).casefold())
-    return bool(words) and not any(word in heard for word in words if len(word) > 1)
+def _hint(request: Request, failures: Sequence[Outcome]) -> str:
+    for failure in failures:
+        mentioned = set(re.findall(r"[\w-]+", failure.result.content)) - {failure.call.name}
+        names_another = any(tool.name in mentioned for tool in request.tools)
+        if failure.may_be_temporary and not names_another and not failure.is_invented:
+            return _AGAIN
+    return _NEXT_STEP if failures else ""
 
 
-def _values(arguments: dict[str, Any]) -> Iterator[str]:
-    for value in arguments.values():
-        yield (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:100]
+def _is_fact(outcome: Outcome) -> bool:
+    return outcome.has_found or not (outcome.has_failed or outcome.is_invented)
 
 
-def _fact(outcome: _Outcome) -> str:
-    subject = ", ".join(_values(outcome.call.arguments)) or outcome.call.name
-    return f"I already know this about {subject}: {outcome.result.content.strip()}"
+def _fact(outcome: Outcome) -> str:
+    about = subject(outcome.call) or outcome.call.name
+    return f"I already know this about {about}: {_in_words(outcome.result.content.strip())}"
+
+
+def _in_words(content: str) -> str:
+    """A JSON record as a sentence, from which the model picks the right field more often."""
+    try:
+        value = json.loads(content) if len(content) <= _MOST_FACTS else None
+    except (ValueError, RecursionError):
+        return content
+    record = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if not (isinstance(record, dict) and record):
+        return content
+    fields = {
+        key: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for key, v in record.items()
+    }
+    return ", ".join(f"the {key} is {text}" for key, text in fields.items()) + "."
 
 
 def _notes(messages: Sequence[Message]) -> list[str]:
     """What the harness said, except about replies that came to nothing."""
-    return [
-        note.text for before, note in pairwise(messages) if note.role == "user" and before.role != "assistant"
-    ]
+    notes = (
+        note for before, note in pairwise(messages) if note.role == "user" and before.role != "assistant"
+    )
+    return [f"\n\n{note.text}" for note in notes]
 
 
-def _exchange(outcomes: Sequence[_Outcome]) -> list[Message]:
-    if not outcomes:
-        return []
+def _exchange(outcomes: Sequence[Outcome]) -> list[Message]:
     calls, results = tuple(o.call for o in outcomes), tuple(o.result for o in outcomes)
-    return [Message("assistant", calls), Message("tool", results)]
+    return [Message("assistant", calls), Message("tool", results)] if outcomes else []

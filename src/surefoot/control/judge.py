@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from surefoot.control.coaching import ASK_FOR_CALL
 from surefoot.control.intent import IntentClassifier
 from surefoot.control.mending import BROKEN_CALL_KINDS
 from surefoot.control.synthesis import ASK_FOR_ANSWER
@@ -31,6 +32,8 @@ def judge(response: Response, *, classifier: IntentClassifier | None) -> Objecti
         return None
     if any(note.kind == "repeated_call" for note in response.interventions):
         return Objection("repeat", "the reply only repeated earlier calls", ASK_FOR_ANSWER)
+    if any(note.kind == "tools_ignored" for note in response.interventions):
+        return Objection("announcement", "the reply ignored the tools", ASK_FOR_CALL)
     if not response.text.strip():
         return Objection("empty", "the reply was empty", _EMPTY)
     if classifier and response.finish_reason != "length" and classifier.classify(response.text).is_intent:

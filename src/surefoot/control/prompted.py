@@ -33,13 +33,13 @@ def with_prompted_tools(request: Request, profile: Profile) -> Request:
     if choice == "none" or (is_coached and not is_forced and coaching.is_done(messages)):
         return replace(plain, messages=_as_prose(coaching.for_answering(messages)))
     if is_coached:
-        messages = coaching.for_calling(messages)
+        messages = coaching.for_calling(request)
 
     schema = None  # It would keep the model from writing a call.
     if is_forced:
         allowed = [tool for tool in request.tools if choice in ("required", tool.name)]
         messages.append(
-            Message.harness("Call a tool now." if choice == "required" else f"Call {choice} now.")
+            Message.harness(coaching.ASK_FOR_CALL if choice == "required" else f"Call {choice} now.")
         )
         if profile.constrained_decoding and not any("$defs" in tool.parameters for tool in allowed):
             schema = _call_schema(allowed)

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
-from surefoot.control.coaching import is_small, without_repeats
+from surefoot.control.coaching import is_small, review
 from surefoot.control.markup import Sanitizer
 from surefoot.control.markup.sanitizer import SanitizerStream
 from surefoot.control.mending import mend, without_leftover_space
@@ -110,8 +110,8 @@ class _CleanText:
     def _end(self, response: Response) -> Iterator[ModelEvent]:
         mended, interventions = mend(self._request, response)
         if self._is_coached:
-            mended, repeats = without_repeats(self._request, mended)
-            interventions += repeats
+            mended, notes = review(self._request, mended)
+            interventions += notes
         held = self._stream.finish() if self._stream else []
         yield from (event for event in held if not isinstance(event, TextDelta | Retraction))
         yield from self._become(mended.text)

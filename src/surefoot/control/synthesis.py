@@ -14,7 +14,16 @@ ASK_FOR_ANSWER = (
     "Tools are off now. Using only what you have found, give your final answer in plain words, "
     "and say what is still unknown."
 )
-_ANSWER_FROM_FACTS = "Use the information above, where it is relevant, to reply briefly to this:"
+# What goes before and after the task.
+_FROM_FACTS = (
+    "Here is some information.\n\n{}\n\n"
+    "Use the information above, where it is relevant, to reply briefly to this:\n",
+    "",
+)
+_FROM_DOUBTS = (
+    "Notes:\n{}\n\nQuestion: ",
+    "\nAnswer briefly. If the notes say that the thing asked about was not found, say so.",
+)
 
 
 def findings(turn: Sequence[Message], *, without: Collection[str] = ()) -> list[Finding]:
@@ -40,10 +49,12 @@ def turn_start(messages: Sequence[Message]) -> int:
     return next(spoken, 0)
 
 
-def restated(messages: Sequence[Message], *, without: Collection[str] = ()) -> list[Message]:
+def restated(
+    messages: Sequence[Message], *, without: Collection[str] = (), is_doubtful: bool = False
+) -> list[Message]:
     """For a model that keeps imitating its own calls: the facts and then the task, with no call in sight.
 
-    `without` names calls to leave out, by id.
+    `without` names calls to leave out, by id. `is_doubtful` says that the calls found nothing of use.
     """
     if not any(message.results for message in messages):
         return list(messages)
@@ -51,8 +62,9 @@ def restated(messages: Sequence[Message], *, without: Collection[str] = ()) -> l
     earlier = [m for m in messages[:start] if m.role != "tool" and not m.calls and m.text != ASK_FOR_ANSWER]
     notes = [f"\n\n{m.text}" for m in messages[start + 1 :] if m.role == "user" and m.text != ASK_FOR_ANSWER]
     facts = "\n\n".join(dict.fromkeys(map(_fact, findings(messages, without=without))))
-    opening = [f"Here is some information.\n\n{defuse(facts)}\n\n{_ANSWER_FROM_FACTS}\n"] if facts else []
-    return [*earlier, Message.user(*opening, *messages[start].parts, *notes)]
+    opening, closing = _FROM_DOUBTS if is_doubtful else _FROM_FACTS
+    content = (opening.format(defuse(facts)), *messages[start].parts, closing, *notes)
+    return [*earlier, Message.user(*filter(None, content))]
 
 
 def _fact(finding: Finding) -> str:
