@@ -14,7 +14,7 @@ from surefoot.control.output import TypedOutput
 from surefoot.control.paging import Paging
 from surefoot.core import intake, records
 from surefoot.core.context import RunState
-from surefoot.core.conversation import ConversationCache
+from surefoot.core.conversation import Conversation, ConversationCache
 from surefoot.core.errors import require
 from surefoot.core.extension import arrange, flatten
 from surefoot.core.intake import Prompt
@@ -111,7 +111,7 @@ class Agent:
         self, prompt: Prompt | None = None, *, session: str | None = None, **options: Unpack[RunOptions]
     ) -> Result:
         """Run until there is an answer, or a request to the caller. Without a prompt, resume `session`."""
-        return await self._run(prompt, _session(session, prompt), options, _ignore)
+        return await self._run(prompt, session_name(session, prompt), options, _ignore)
 
     def run_sync(
         self, prompt: Prompt | None = None, *, session: str | None = None, **options: Unpack[RunOptions]
@@ -123,7 +123,7 @@ class Agent:
         self, prompt: Prompt | None = None, *, session: str | None = None, **options: Unpack[RunOptions]
     ) -> RunStream:
         """`run`, with its events: `async with agent.stream(...) as run: async for event in run: ...`."""
-        name = _session(session, prompt)
+        name = session_name(session, prompt)
         return RunStream(name, lambda emit: self._run(prompt, name, options, emit))
 
     async def step(
@@ -133,16 +133,16 @@ class Agent:
 
         It is safe to repeat: a prompt that equals the latest one is not sent again.
         """
-        return await self._advance(prompt, _session(session, None), options, _ignore, one_step=True)
+        return await self._advance(prompt, session_name(session, None), options, _ignore, one_step=True)
 
     async def send(self, message: Prompt, *, session: str) -> None:
         """Queue a message. A run under way sees it before its next model call; else the next run does."""
         entry = Entry("message", records.dump_message(intake.as_message(message)))
-        await self.store.post(_session(session, None), entry)
+        await self.store.post(session_name(session, None), entry)
 
     async def history(self, session: str) -> list[Message]:
         """The messages of a conversation, oldest first."""
-        async with self._conversations.open(_session(session, None)) as log:
+        async with self._conversations.open(session_name(session, None)) as log:
             return list(log.messages)
 
     def as_tool(
@@ -211,8 +211,20 @@ class Agent:
             raise TypeError(
                 f"Unknown option {option!r}. A run takes session, deps, settings, decisions, results."
             )
+        async with self._conversations.open(session) as log:
+            return await self._advance_on(log, prompt, options, emit, one_step=one_step)
+
+    async def _advance_on(
+        self,
+        log: Conversation,
+        prompt: Prompt | None,
+        options: RunOptions,
+        emit: Callable[[Event], None],
+        *,
+        one_step: bool,
+    ) -> Result | None:
         setup = replace(self._setup, settings=self._setup.settings.merge(options.get("settings")))
-        async with self._conversations.open(session) as log, self._lifetime.held():
+        async with self._lifetime.held():
             await intake.receive(
                 log,
                 None if prompt is None else intake.as_message(prompt),
@@ -232,7 +244,16 @@ class Agent:
             return await Loop(setup, state).run(one_step=one_step)
 
 
-def _session(session: str | None, prompt: Prompt | None) -> str:
+async def step_on(agent: Agent, log: Conversation, deps: Any) -> Result | None:
+    """`agent.step()` on a log as it was read, so that it conflicts with whatever was appended since."""
+    return await agent._advance_on(log, None, {"deps": deps}, _ignore, one_step=True)
+
+
+def setup_of(agent: Agent) -> Setup:
+    return agent._setup
+
+
+def session_name(session: str | None, prompt: Prompt | None) -> str:
     if session is None:
         require(prompt is not None, "Give a prompt, or the session= to resume.")
         return new_id("session")

@@ -20,16 +20,16 @@ _DEFAULTS = AgentOptions()
 
 def resume_command(name: str, options: AgentOptions, session: str, *more: str) -> str:
     """It leaves out --mode, which is stored, and may have changed since."""
-    words = ["cd", _quoted(str(working_directory())), "&&"]
+    words = ["cd", quoted(str(working_directory())), "&&"]
     if os.environ.get("SUREFOOT_DATA_DIR"):
-        words.append(f"SUREFOOT_DATA_DIR={_quoted(str(data_folder()))}")
+        words.append(f"SUREFOOT_DATA_DIR={quoted(str(data_folder()))}")
     if not options.sends_key and os.environ.get(KEY):
         words.append(f"{KEY}=")
-    words += [*map(_quoted, _program()), name, *_flags(options), *map(_quoted, ("--session", session, *more))]
+    words += [*map(quoted, program()), name, *_flags(options), *map(quoted, ("--session", session, *more))]
     return " ".join(words)
 
 
-def _program() -> list[str]:
+def program() -> list[str]:
     started = os.path.abspath(sys.argv[0])
     if os.path.basename(started) != "surefoot":
         # -P, or the working directory's files would come before the libraries.
@@ -38,7 +38,7 @@ def _program() -> list[str]:
 
 
 def _flags(options: AgentOptions) -> Iterator[str]:
-    yield f"--model {_quoted(options.model)}"
+    yield f"--model {quoted(options.model)}"
     for flag, variable, url in (
         ("--base-url", "SUREFOOT_BASE_URL", options.base_url),
         ("--search", "SUREFOOT_SEARCH", options.search),
@@ -47,9 +47,9 @@ def _flags(options: AgentOptions) -> Iterator[str]:
         if url and _may_hold_secret(url):
             yield f'{flag} "${{{variable}:?set it to the URL, which holds a secret}}"'
         elif url:
-            yield f"{flag} {_quoted(url)}"
-    yield from (f"--tools {_quoted(spec)}" for spec in options.tools or ())
-    yield from (f"--mcp {_quoted(str(file))}" for file in options.mcp or ())
+            yield f"{flag} {quoted(url)}"
+    yield from (f"--tools {quoted(spec)}" for spec in options.tools or ())
+    yield from (f"--mcp {quoted(str(file))}" for file in options.mcp or ())
     if options.all_tools:
         yield "--all-tools"
     if options.max_steps != _DEFAULTS.max_steps:
@@ -65,7 +65,7 @@ def _may_hold_secret(url: str) -> bool:
     return "@" in parts.netloc or any(not re.fullmatch("api-version|sslmode", name) for name in names)
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

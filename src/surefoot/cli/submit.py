@@ -19,7 +19,7 @@ from surefoot.cli.fleet import AgentName, FleetOptions, open_fleet
 from surefoot.cli.options import AsJSON, SessionName, with_agent_options
 from surefoot.cli.piped import piped_text
 from surefoot.cli.report import errors_as_json, print_json, report
-from surefoot.cli.resuming import _program, _quoted
+from surefoot.cli.resuming import program, quoted
 from surefoot.cli.run import Approved, Denied, Reason, read_decisions
 from surefoot.cli.task_file import read_tasks
 from surefoot.core.errors import require
@@ -27,6 +27,7 @@ from surefoot.core.messages import new_id
 from surefoot.core.result import Result
 from surefoot.core.threads import run_blocking
 from surefoot.durable import Fleet, TemporalError
+from surefoot.durable.fleet import has_workers
 
 T = TypeVar("T")
 
@@ -65,7 +66,7 @@ def submit(
     """Hand a task, or a file of them, to the workers. With --session, answer, resume or cancel a run."""
 
     def command(name: str, *more: str) -> str:
-        return " ".join(map(_quoted, (*_program(), name, agent, *options.words(), *more)))
+        return " ".join(map(quoted, (*program(), name, agent, *options.words(), *more)))
 
     with errors_as_json(as_json):
         decisions, results = read_decisions(approve, deny, reason), _results(result or [])
@@ -165,14 +166,14 @@ def _waited(fleet: Fleet, wait: Callable[[], Awaitable[T]], command: Callable[..
 async def _mention_missing_workers(fleet: Fleet, command: Callable[..., str], *, after: float) -> None:
     await asyncio.sleep(after)
     with suppress(TemporalError):
-        if not await fleet._queue.has_workers():
+        if not await has_workers(fleet):
             print(f"No worker is on queue {fleet.queue} yet. Start one: {command('worker')}", file=sys.stderr)
 
 
 def _show_requests(result: Result, again: str) -> None:
     for request in result.approvals:
         show_request(request)
-        print(f"To approve: {again} {_quoted('--approve=' + request.id)}", file=sys.stderr)
-        print(f"To deny:    {again} {_quoted('--deny=' + request.id)} --reason ''", file=sys.stderr)
+        print(f"To approve: {again} {quoted('--approve=' + request.id)}", file=sys.stderr)
+        print(f"To deny:    {again} {quoted('--deny=' + request.id)} --reason ''", file=sys.stderr)
     for call in result.calls:
-        print(f"To answer: {again} {_quoted(f'--result={call.id}=TEXT')}", file=sys.stderr)
+        print(f"To answer: {again} {quoted(f'--result={call.id}=TEXT')}", file=sys.stderr)

@@ -9,14 +9,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from surefoot.agent import Agent, _session
+from surefoot.agent import Agent, session_name, setup_of
+from surefoot.control.output import TypedOutput
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ConflictError, import_extra, require
 from surefoot.core.intake import Prompt, as_message
 from surefoot.core.messages import Message
 from surefoot.core.result import Decision, Result
 from surefoot.core.store import MemoryStore
-from surefoot.durable import insides, posting
+from surefoot.durable import posting
 from surefoot.durable.ledger import Ledger, load_result
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ class Fleet:
 
         It is safe to repeat: a prompt that equals the session's latest one is not sent again.
         """
-        session = _session(session, prompt)
+        session = session_name(session, prompt)
         message = None if prompt is None else as_message(prompt)
         require(
             message is None or not (decisions or results),
@@ -121,8 +122,12 @@ class Fleet:
         """Wait until the run ends or needs the caller. Raises the run's error, or `RunCancelled`."""
         from surefoot.durable.waiting import Watch
 
-        outcome = await Watch(self._agent.store, self._queue, _session(session, None)).outcome()
-        return insides.with_typed_output(self._agent, load_result(outcome, session))
+        outcome = await Watch(self._agent.store, self._queue, session_name(session, None)).outcome()
+        result = load_result(outcome, session)
+        for extension in setup_of(self._agent).extensions:
+            if isinstance(extension, TypedOutput):  # The store holds JSON, and the caller expects the type.
+                return extension.typed(result)
+        return result
 
     async def run(
         self,
@@ -140,19 +145,19 @@ class Fleet:
     async def send(self, message: Prompt, *, session: str) -> None:
         """Add a message. A run under way sees it before its next model call; else it starts one."""
         await self._connection.client()
-        await self._queue.is_open(_session(session, None))
+        await self._queue.is_open(session_name(session, None))
         await self._agent.send(message, session=session)
         await self._post(session, None, (), {})
         await self._queue.wake(session, "message")
 
     async def cancel(self, session: str) -> bool:
         """Stop a run, and wait briefly until a worker has done so. False if none was under way."""
-        return await self._queue.cancel(_session(session, None))
+        return await self._queue.cancel(session_name(session, None))
 
     async def _post(
         self, session: str, prompt: Message | None, decisions: Sequence[Decision], results: Mapping[str, Any]
     ) -> Conversation:
-        conflicts, hide_errors = 0, insides.hides_errors(self._agent)
+        conflicts, hide_errors = 0, setup_of(self._agent).tool_options.hide_errors
         while True:
             log = Conversation(self._agent.store, session)
             await log.catch_up()
@@ -169,3 +174,8 @@ class Fleet:
             except ConflictError:
                 if (conflicts := conflicts + 1) == _MAX_CONFLICTS:
                     raise
+
+
+async def has_workers(fleet: Fleet) -> bool:
+    """Whether one has polled lately. That makes a hint for the command line, but no health check."""
+    return await fleet._queue.has_workers()

@@ -12,12 +12,11 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from surefoot.agent import Agent
+from surefoot.agent import Agent, step_on
 from surefoot.core.conversation import Conversation, ConversationCache
 from surefoot.core.errors import ConflictError, ModelError, StoreError, SurefootError
 from surefoot.durable import ledger
 from surefoot.durable.errors import RunCancelled
-from surefoot.durable.insides import step_on
 from surefoot.durable.ledger import Attempt, Ledger
 from surefoot.durable.workflow import CANCEL, RUNNING, STEP
 from surefoot.policies import RateLimitExceeded
