@@ -32,6 +32,7 @@ class Lane:
     send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
     close: Callable[[], Awaitable[None]]
     requests: int = 0
+    has_replied: bool = False  # So its next request may go over a kept connection.
 
 
 class Pool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from surefoot.core.errors import ModelConnectionError, require
-from surefoot.models.pool import Route, pool_for
+from surefoot.models.pool import Lane, Route, pool_for
 
 if TYPE_CHECKING:
     import httpx2
@@ -89,7 +89,7 @@ class Endpoint:
         pool = await pool_for(self._route)
         lane = pool.take()
         try:
-            response = await lane.send(request)
+            response = await _send(lane, request)
             try:
                 yield response
             finally:
@@ -105,3 +105,19 @@ class Endpoint:
             raise ModelConnectionError(message) from None
         finally:
             await pool.give_back(lane)
+
+
+async def _send(lane: Lane, request: httpx2.Request) -> httpx2.Response:
+    """A kept connection may be closing just as it is used again: llama-server's do after each stream."""
+    import httpx2
+
+    may_be_stale = lane.has_replied
+    try:
+        response = await lane.send(request)
+    except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
+        lane.has_replied = False
+        if not may_be_stale:
+            raise
+        response = await lane.send(request)
+    lane.has_replied |= request.method == "POST"
+    return response
