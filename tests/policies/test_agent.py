@@ -8,7 +8,7 @@ from email.utils import formatdate
 
 import pytest
 
-from surefoot import Agent, core
+from surefoot import Agent, ToolCall, core
 from surefoot.models import OpenAIChat
 from surefoot.policies import (
     Fallback,
@@ -220,3 +220,39 @@ async def test_cancelling_at_every_await_leaks_no_task_or_connection():
                 pytest.fail(f"After {turns} turns: {connections or asyncio.all_tasks()}")
             if (replies := replies + was_asked.is_set()) == 20:
                 break
+
+
+class Breaking(ScriptedModel):
+    """A model of the user's own, whose client raises its own errors in the middle of the first reply."""
+
+    async def stream(self, request):
+        async for item in super().stream(request):
+            yield item
+            if len(self.requests) == 1:
+                raise OSError("reset")
+
+
+async def test_any_error_in_the_middle_of_a_reply_is_redone():
+    result = await shown(Agent(Breaking("It was on Monday.", "On Friday.")))
+    assert (result.text, [item.kind for item in result.interventions]) == ("On Friday.", ["redo"])
+
+
+async def test_any_error_of_a_model_ends_a_run_as_partial_or_typed():
+    failure = RuntimeError("bad key sk-secret")
+    model = ScriptedModel(ToolCall("read_file", {"path": "a"}), failure, repeat_last=True)
+    seen = []
+    retry = Retry(initial_backoff=0, should_retry=lambda error: seen.append(error) or True)
+    own = Agent(model, tools=[read_file], policies=[retry])
+
+    result = await own.run("When?")
+    assert result.status == "partial" and "Friday" in result.text
+    assert seen == [failure] * 3 and result.error.__cause__ is failure
+    assert "RuntimeError" in str(result.error) and "sk-secret" not in repr(result)
+    with pytest.raises(core.ModelError, match="RuntimeError"):
+        await own.run("When?")
+
+
+async def test_a_script_that_runs_out_fails_the_test_at_once():
+    model = ScriptedModel(ToolCall("read_file", {"path": "a"}))
+    with pytest.raises(AssertionError, match="request 2"):
+        await Agent(model, tools=[read_file]).run("When?")

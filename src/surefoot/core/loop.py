@@ -11,7 +11,7 @@ from typing import Any
 from surefoot.core import records
 from surefoot.core.batch import BatchRunner
 from surefoot.core.context import Context, RunState
-from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, require
+from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, SurefootError, require
 from surefoot.core.events import Intervention, Retraction, StepStarted, TextDelta
 from surefoot.core.extension import Continue, Step, Stop, hooks, settle
 from surefoot.core.messages import Message, ToolCall, new_id
@@ -137,11 +137,13 @@ class Loop:
         began = time.monotonic()
         try:
             response = await complete(self._state.model, request, on_event=forward)
-        except Exception:
+        except Exception as error:
             self._retract()
             for intervention in interventions:
                 self._log.add("intervention", asdict(intervention))
-            raise
+            if isinstance(error, SurefootError | AssertionError):  # The latter is a test that fails.
+                raise
+            raise _as_model_error(error, self._state.model.profile.name) from error
         if self._shown == len(response.text):
             self._shown_answer = response.text
         reply = records.dump_response(_with_unique_ids(response, self._log.call_ids))
@@ -223,6 +225,13 @@ class Loop:
         if text != self._shown_answer:
             self._retract()
             self._state.emit(TextDelta(text))
+
+
+def _as_model_error(error: Exception, model: str) -> ModelError:
+    """The message is stored, so it leaves out the other error's text, which may hold a key."""
+    typed = ModelError(f"The call to {model} failed with {type(error).__name__}. See this error's __cause__.")
+    typed.interrupted = getattr(error, "interrupted", False) is True
+    return typed
 
 
 def _with_unique_ids(response: Response, used: set[str]) -> Response:

@@ -107,4 +107,4 @@ class _Retrying(ModelWrapper):
 def _may_pass(error: Exception) -> bool:
     if isinstance(error, ModelError):
         return error.retryable
-    return not isinstance(error, PolicyError | ConfigurationError)
+    return not isinstance(error, PolicyError | ConfigurationError | AssertionError)
