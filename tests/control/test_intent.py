@@ -45,6 +45,16 @@ ANNOUNCEMENTS = [
     "我现在运行测试：",
     "ファイルを確認します。",
     "まず、テストを実行します。",
+    "First, I'll vectorise the address.",
+    "I'll go ahead and comp the fee.",
+    "I am now transferring you to a colleague.",
+    "I will not guess, so I'll check the log.",
+    "Le test ne passe pas, je vais corriger la fonction.",
+    "Die Datei existiert nicht, ich werde im Unterordner suchen.",
+    "Gerne, ich prüfe das für Sie.",
+    "文件已经找到了，现在我来读取它的内容。",
+    "正在为您查询，请稍后。",
+    "Estou verificando o seu pedido.",
 ]
 ENDINGS = [
     "",
@@ -106,6 +116,14 @@ ENDINGS = [
     "ファイルを確認しました。",
     "この関数は入力を確認します。",
     "確認しますか？",
+    "この関数は、入力を確認します。",
+    "Let me check... yes, the port is 8080.",
+    "First, I'll need the order number.",
+    "I need to verify your identity first.",
+    "I'll update it as soon as the review is done.",
+    "One moment of inattention caused the crash.",
+    "Ich schaue gerne noch einmal nach.",
+    "商品の到着まで3日ほどお待ちください。",
 ]
 
 

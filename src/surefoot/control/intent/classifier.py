@@ -80,6 +80,7 @@ class IntentClassifier:
 
     def classify(self, text: str) -> IntentResult:
         """Judge the text of a reply that made no tool call."""
+        require(isinstance(text, str), f"The text must be a str, not {type(text).__name__}.")
         text = text.strip()
         key = hash(text), text[-self._max_length :]  # So that the cache holds no long text.
         with self._lock:

@@ -10,32 +10,35 @@ SPANISH = IntentCues(
         "procederé, procederemos, intentaré, verificaré, revisaré, buscaré, comprobaré, consultaré, crearé, "
         "leeré, ejecutaré, actualizaré, registraré, procesaré, cancelaré, transferiré, escalaré, corregiré, "
         "analizaré, calcularé, generaré, realizaré, usaré, ahora reviso, ahora busco, ahora verifico, "
-        "^veamos$"
+        "^veamos$, permítame un momento, permíteme un momento, modificaré, abriré, enviaré, añadiré, "
+        "agregaré, eliminaré, obtendré, validaré, ^ahora mismo lo, ^enseguida lo, ^ahora lo reviso"
     ),
     openers=(
         "voy a, vamos a, déjame, déjeme, dejame, permíteme, permítame, permiteme, necesito, necesitaré, "
         "tengo que, debo"
     ),
     actions=(
-        "abrir*, actualizar*, agendar*, agregar*, analizar*, añadir*, aplicar*, arreglar*, buscar*, "
-        "calcular*, cambiar*, cancelar*, cargar*, comprobar*, confirmar*, consultar*, continuar, corregir*, "
-        "crear*, derivar*, echar, editar*, ejecutar*, eliminar*, empezar, enviar*, escalar*, escribir*, "
-        "examinar*, generar*, guardar*, hacer*, iniciar*, instalar*, intentar*, investigar*, leer*, "
-        "listar*, llamar*, mirar*, modificar*, obtener*, probar*, proceder, procesar*, realizar*, "
-        "registrar*, reintentar*, reservar*, revisar*, transferir*, usar*, utilizar*, validar*, ver, "
-        "verificar*, volver a"
+        "abrir*, actualizar*, adjuntar*, agendar*, agregar*, analizar*, anular*, añadir*, aplicar*, "
+        "arreglar*, asignar*, averiguar*, buscar*, calcular*, cambiar*, cancelar*, cargar*, chequear*, "
+        "comenzar, comparar*, comprobar*, confirmar*, consultar*, continuar, corregir*, crear*, derivar*, "
+        "descargar*, echar, editar*, ejecutar*, eliminar*, empezar, enviar*, escalar*, escribir*, examinar*, "
+        "explorar*, generar*, gestionar*, guardar*, hacer*, identificar*, iniciar*, instalar*, intentar*, "
+        "investigar*, leer*, listar*, llamar*, localizar*, mirar*, modificar*, obtener*, probar*, proceder, "
+        "procesar*, realizar*, recuperar*, registrar*, reintentar*, reservar*, revisar*, solicitar*, "
+        "tramitar*, transferir*, usar*, utilizar*, validar*, ver, verificar*, volver a"
     ),
     fillers="ahora, primero, también, rápidamente",
     hints=(
-        "^buscando, ^comprobando, ^consultando, ^creando, ^ejecutando, ^leyendo, ^procesando, "
-        "^reintentando, ^revisando, ^verificando"
+        "^buscando, ^comprobando, ^consultando, ^creando, ^ejecutando, ^leyendo, ^procesando, ^reintentando, "
+        "^revisando, ^verificando, estoy buscando, estoy consultando, estoy revisando, estoy verificando"
     ),
     now="^ahora, ahora$, ahora mismo, de inmediato, enseguida",
     colon_means_intent="^ahora, ^primero, ^a continuación, ^luego",
     colon_means_answer="aquí está*, aquí tiene*, en resumen, el resultado es, ^la respuesta, explicar*",
     exceptions=(
-        "no voy a, no vamos a, no necesito, no debo, no procederé, no intentaré, no realizaré, "
-        "no cancelaré, no usaré, nunca, siempre, lo posible"
+        "no voy a, no vamos a, no necesito, no debo, no procederé, no intentaré, no realizaré, no cancelaré, "
+        "no usaré, nunca, siempre, lo posible, necesito verificar tu identidad, "
+        "necesito verificar su identidad"
     ),
     conditions=(
         "^si, ^cuando, en cuanto, una vez que, tan pronto, si lo desea*, si quiere*, si me, la próxima vez, "
@@ -55,26 +58,29 @@ FRENCH = IntentCues(
     "fr",
     announcements=(
         "^un instant, ^un moment, veuillez patienter, ^je vérifie, ^je regarde, ^je cherche, ^je lance, "
-        "^je consulte, je m'en occupe, ^vérifions, ^regardons, ^cherchons, ^lançons"
+        "^je consulte, je m'en occupe, ^vérifions, ^regardons, ^cherchons, ^lançons, ^voyons ce, ^voyons si, "
+        "^voyons voir, ^commençons par, ^examinons, ^lisons, ^essayons"
     ),
     openers=(
         "je vais, nous allons, on va, laissez-moi, laisse-moi, permettez-moi de, permettez-moi d', je dois, "
         "il faut que je, je commence par"
     ),
     actions=(
-        "ajouter, analyser, annuler, appeler, calculer, chercher, commencer, consulter, corriger, créer, "
-        "écrire, effectuer, enregistrer, envoyer, essayer, examiner, exécuter, explorer, générer, "
-        "installer, jeter, lancer, lire, lister, mettre, modifier, ouvrir, procéder, rechercher, récupérer, "
-        "réessayer, regarder, relancer, réserver, supprimer, tester, transférer, utiliser, vérifie*, voir"
+        "ajouter, analyser, annuler, appeler, appliquer, calculer, charger, chercher, commencer, comparer, "
+        "consulter, corriger, créer, effectuer, enregistrer, envoyer, essayer, examiner, exécuter, explorer, "
+        "écrire, générer, inspecter, installer, interroger, jeter, lancer, lire, lister, localiser, mettre, "
+        "modifier, ouvrir, parcourir, procéder, rechercher, regarder, relancer, remplacer, récupérer, "
+        "réessayer, réserver, supprimer, tester, télécharger, transférer, trouver, utiliser, vérifie*, voir"
     ),
     fillers=(
         "maintenant, d'abord, ensuite, aussi, également, donc, rapidement, tout de suite, vous, te, le, la, "
-        "les, l'"
+        "les, l', de ce pas, immédiatement, simplement"
     ),
+    hints="^je lis, ^j'ouvre, ^j'exécute, ^je corrige, ^je récupère, ^je crée, ^je mets à jour",
     now="^maintenant, maintenant$, tout de suite, immédiatement",
     colon_means_intent="^maintenant, ^ensuite, ^d'abord",
     colon_means_answer="voici, en résumé, ^la réponse, expliquer",
-    exceptions="ne, jamais, toujours, de mon mieux",
+    exceptions="ne, jamais, toujours, de mon mieux, souvent",
     conditions=(
         "^si, ^quand, ^lorsque, dès que, une fois que, si vous le souhaitez, si vous voulez, si tu veux, "
         "la prochaine fois, à l'avenir, plus tard, désormais"
@@ -92,17 +98,19 @@ GERMAN = IntentCues(
     announcements=(
         "^einen moment, ^einen augenblick, ^moment bitte, ich prüfe, ich überprüfe, ich schaue, ich suche, "
         "prüfe ich, überprüfe ich, schaue ich, suche ich, ich sehe nach, ich sehe mir, ich kümmere mich, "
-        "^schauen wir"
+        "^schauen wir, ich sehe kurz, ich sehe mal, ich sehe gleich, ^ich öffne, ^ich lese die, "
+        "^ich lese den, ^ich lese das"
     ),
     openers=(
         "ich werde, werde ich, lass mich, lassen sie mich, lass uns, lassen sie uns, ich muss, muss ich"
     ),
     actions=(
-        "abrufen, aktualisieren, analysieren, ändern, anlegen, anpassen, anschauen, ansehen, aufrufen, "
-        "ausführen, beheben, berechnen, buchen, durchsuchen, erstellen, hinzufügen, installieren, "
-        "korrigieren, laden, lesen, löschen, nachschauen, nachsehen, öffnen, prüfen, schauen, schreiben, "
-        "senden, speichern, starten, stornieren, suchen, testen, überprüfen, untersuchen, versuchen, "
-        "weiterleiten"
+        "abfragen, abrufen, aktualisieren, analysieren, anlegen, anpassen, anschauen, ansehen, auflisten, "
+        "aufrufen, ausführen, auslesen, ändern, beheben, berechnen, buchen, durchsuchen, einlesen, "
+        "ermitteln, ersetzen, erstellen, herausfinden, herunterladen, hinzufügen, installieren, "
+        "kontrollieren, korrigieren, laden, lesen, löschen, nachschauen, nachsehen, öffnen, prüfen, schauen, "
+        "schreiben, senden, speichern, starten, stornieren, suchen, testen, umbuchen, untersuchen, "
+        "überprüfen, vergleichen, versuchen, weiterleiten"
     ),
     hints=(
         "ich lese, lese ich, ich öffne, öffne ich, ich führe, führe ich, ich erstelle, erstelle ich, "
@@ -111,9 +119,13 @@ GERMAN = IntentCues(
     now="jetzt, nun, sofort, zuerst, zunächst, als nächstes",
     colon_means_intent="^jetzt, ^nun, ^zuerst, ^als nächstes",
     colon_means_answer="hier ist, hier sind, zusammenfass*, ^die antwort, erklären",
-    exceptions="nicht, kein*, nie, niemals, immer, gerne, gern",
+    exceptions=(
+        "nicht, kein*, nie, niemals, immer, ich gerne, ich gern, schaue gern*, prüfe gern*, suche gern*, "
+        "werde gern*, das gern*"
+    ),
     conditions=(
-        "^wenn, ^falls, sobald, morgen, später, künftig, in zukunft, nächste mal, nächsten mal, bei bedarf"
+        "^wenn, ^falls, sobald, morgen, später, künftig, in zukunft, nächste mal, nächsten mal, bei bedarf, "
+        "wenn sie möchten, wenn du möchtest, wenn du willst"
     ),
     asides="^das dauert, ^das kann, ihre geduld, deine geduld",
     handovers=(
@@ -128,15 +140,17 @@ PORTUGUESE = IntentCues(
     "pt",
     announcements=(
         "^um momento, ^só um momento, ^um instante, aguarde um momento, aguarde enquanto, verificarei, "
-        "buscarei, consultarei, criarei, executarei, tentarei, lerei"
+        "buscarei, consultarei, criarei, executarei, tentarei, lerei, ^estou verificando, ^estou buscando, "
+        "^estou consultando, ^estou procurando, ^estou a verificar"
     ),
     openers="vou, irei, vamos, deixe-me, deixa-me, deixa eu, permita-me, preciso, tenho que, tenho de",
     actions=(
-        "abrir, adicionar, analisar, atualizar, buscar, calcular, cancelar, chamar, checar, começar, "
-        "conferir, consultar, corrigir, criar, dar uma olhada, editar, enviar, escrever, examinar, "
-        "executar, fazer, gerar, instalar, investigar, ler, listar, obter, olhar, pesquisar, processar, "
-        "procurar, remover, reservar, rodar, salvar, tentar, testar, transferir, usar, ver, verificar, "
-        "verificá*"
+        "abrir, acessar, adicionar, alterar, analisar, aplicar, atualizar, averiguar, baixar, buscar, "
+        "calcular, cancelar, carregar, chamar, checar, começar, comparar, conferir, confirmar, consultar, "
+        "corrigir, criar, dar uma olhada, editar, encaminhar, enviar, escrever, examinar, executar, "
+        "explorar, fazer, gerar, instalar, investigar, ler, listar, localizar, modificar, obter, olhar, "
+        "pesquisar, processar, procurar, prosseguir, recuperar, registrar, remover, reservar, revisar, "
+        "rodar, salvar, tentar, testar, transferir, usar, validar, ver, verificar, verificá*"
     ),
     fillers="agora, primeiro, também, rapidamente, já, te, lhe",
     hints="^procurando, ^pesquisando, ^executando, ^lendo, ^verificando",
@@ -158,7 +172,10 @@ PORTUGUESE = IntentCues(
 
 CHINESE = IntentCues(
     "zh",
-    announcements="请稍等, 请稍候, 稍等一下, 請稍等, 請稍候",
+    announcements=(
+        "请稍等, 请稍候, 稍等一下, 請稍等, 請稍候, 正在为您, 正在为你, 请稍后$, ^接下来运行, ^接下来检查, "
+        "^接下来修改"
+    ),
     openers=(
         "让我, 讓我, 我来, 我來, 我将, 我將, 我先, 我现在, 我現在, 我需要, 我马上, 我这就, 我去, 我正在, "
         "我会, 我會, 接下来我, 现在我, 我帮你, 我帮您"
@@ -166,15 +183,16 @@ CHINESE = IntentCues(
     actions=(
         "查, 看看, 看一下, 搜索, 搜尋, 读取, 讀取, 阅读, 运行, 執行, 执行, 创建, 建立, 修改, 修复, 更新, "
         "获取, 调用, 使用, 尝试, 试试, 分析, 计算, 写入, 编写, 生成, 添加, 删除, 打开, 确认, 验证, 测试, "
-        "安装, 保存, 下载, 处理, 找"
+        "安装, 保存, 下载, 处理, 找, 列出, 浏览, 核实, 取消, 预订, 发送, 提交, 转接"
     ),
     now="现在, 現在, 马上, 立即, 这就",
     colon_means_intent="^现在, ^接下来, ^首先",
     colon_means_answer="如下, 以下是, 总结, 答案是, 解释",
     exceptions=(
-        "这让我, 這讓我, 不会, 不會, 不能, 无法, 無法, 已经, 已經, 已为, 随时, 尽力, 找到了, 查到了, 看到"
+        "这让我, 這讓我, 不会, 不會, 不能, 无法, 無法, 已经, 已經, 已为, 随时, 尽力, 找到了, 查到了, 看到, "
+        "我来自"
     ),
-    conditions="^如果, ^若, ^一旦, ^等您, ^等你, 确认后, 提供后, 以后, 下次, 稍后",
+    conditions="^如果, ^若, ^一旦, ^等您, ^等你, 确认后, 提供后, 以后, 下次, 稍后我, 稍后会, 稍后再, 稍后为",
     asides="^这可能需要, 耐心等待",
     handovers="告诉我, 告訴我, 让我知道, 请提供, 請提供, 请确认, 请问, 需要您, 需要你, 是否需要",
     free_word_order=True,
@@ -185,7 +203,8 @@ JAPANESE = IntentCues(
     announcements=(
         "お待ちください, てみます, てみましょう, でみます, ていきます, 確認します, 確認いたします, "
         "確認しましょう, 確認させていただきます, 調べます, お調べします, お調べいたします, 調査します, "
-        "検索します, 検索いたします, 探します"
+        "検索します, 検索いたします, 探します, 調べてきます, 確認してきます, 調べましょう, "
+        "ファイルを読み込みます, ファイルを開きます"
     ),
     hints=(
         "実行します, 作成します, 修正します, 更新します, 取得します, 追加します, 削除します, 読みます, "
@@ -195,7 +214,8 @@ JAPANESE = IntentCues(
     colon_means_intent="^次に, ^まず",
     colon_means_answer="以下, 次のとおり, 次の通り, 結果は, まとめ, 説明",
     exceptions=(
-        "関数は, メソッドは, コードは, コマンドは, スクリプトは, ツールは, クラスは, 担当者が, ますと"
+        "関数は, メソッドは, コードは, コマンドは, スクリプトは, ツールは, クラスは, 担当者が, ますと, "
+        "プログラムは, 日ほどお待ち, 日お待ち, 到着まで"
     ),
     conditions="いただければ, いただけたら, 場合は, 次第, 必要であれば, 必要なら, 次回, 今後, 後ほど",
     handovers=(

@@ -46,9 +46,21 @@ def _cue(sentence: Sentence, language: Language, *, is_open: bool) -> tuple[int,
         points, phrase = _WEAK, language.find("hints", bare) or language.find("openers", bare)
     if not phrase and is_open and sentence.end == ":":
         phrase = language.find("colon_means_intent", words)
-    if not phrase or language.find("conditions", words) or language.find("exceptions", words + bare):
+    if not phrase or language.find("conditions", words):
         return 0, ""
-    return points + _NOW * bool(language.find("now", words)), phrase
+    if language.find("exceptions", words + bare):
+        points, phrase = _FIRM, _later_clause(words, language)
+    return (points + _NOW * bool(language.find("now", words)), phrase) if phrase else (0, "")
+
+
+def _later_clause(words: str, language: Language) -> str | None:
+    """An exception does not reach a later clause with its own opener: "I will not guess, so I'll check"."""
+    rest = words
+    while language.find("exceptions", rest + language.without("fillers", rest)):
+        if (start := rest.find(" ^ ", 1)) < 0:
+            return None
+        rest = rest[start:]
+    return language.announcement(rest) if language.find("openers", rest) else None
 
 
 def _handover(sentence: Sentence, languages: Sequence[Language]) -> str | None:

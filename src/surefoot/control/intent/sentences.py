@@ -10,7 +10,7 @@ from surefoot.control.intent.cues import spaced
 
 _QUOTED = r'`[^`]*`|"[^"]*"|“[^“”]*”|„[^„“]*“|«[^«»]*»|「[^「」]*」|(?<!\w)[\'‘](?:[^\'‘’]|\b[\'’]\b)*+[\'’]'
 _ABBREVIATION = r"\b(Mrs?|Ms|Dra?|Sra?|St|vs|e\.g|i\.e|approx|[A-Z])\.(?= )"
-_SENTENCE_END = r"(?<=[.!…])\s+(?![a-z\s])|(?<=[?:])\s+|(?<=[。！？：])"
+_SENTENCE_END = r"(?<=[.!…])\s+(?![a-z\s])|(?<=[?:])\s+|(?<=\.\.\.)\s+|(?<=[。！？：])"
 _HEADING = r"#{1,6} |\*\*(?:Step )?\d+\w?[.:] .*\*\*$"
 _BLOCK = r"[-*•+] |\d+[.)] |[|>]"
 
