@@ -140,3 +140,25 @@ def test_model_and_tool_text_stay_text_on_a_terminal(tmp_path, start, serve):
     terminal = start("run", server, "Hi", columns=200)
     assert terminal.wait() == 0 and terminal.text.count("[bold]x[/oops] :smile:") >= 3
     assert not any(code in terminal.raw for code in ("\x1b]", "\x1b[2J", "\x07", "\x9b"))
+
+
+PRESS_DURING_IMPORT = """
+import runpy, signal, sys
+
+def press(event, arguments):
+    if event == "import" and arguments[0] == module:
+        signal.raise_signal(signal.SIGINT)
+
+module = sys.argv.pop(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(press)
+runpy.run_module("surefoot", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("module", ["asyncio", "surefoot.cli.app"])
+def test_ctrl_c_during_start_up_is_one_line(tmp_path, module):
+    command = [sys.executable, "-c", PRESS_DURING_IMPORT, module, "sessions", "list", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=90)
+    assert (done.returncode, done.stderr) == (130, "Interrupted. Run it again to start over.\n")
+    assert json.loads(done.stdout)["error"]["type"] == "Interrupted"

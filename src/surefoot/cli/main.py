@@ -1,74 +1,27 @@
-"""The entry point. Every expected failure ends here, as one line and an exit code."""
+"""The entry point. It imports nothing slow until Ctrl-C is taken care of."""
 
-from __future__ import annotations
-
-import errno
-import io
-import logging
-import os
+import signal
 import sys
-from itertools import takewhile
-
-from surefoot.cli import exits, terminal
-from surefoot.cli.report import print_failure
-from surefoot.core.errors import ConfigurationError, MissingRequirement, SurefootError
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    logging.getLogger("surefoot").addHandler(terminal.LogLines(logging.WARNING))
-    try:
-        code = _dispatch()
-        sys.stdout.flush()
-    except KeyboardInterrupt as interrupt:
-        message = f"Interrupted. {interrupt.args[0] if interrupt.args else 'Run it again to start over.'}"
-        terminal.note(message)
-        _tell_script("Interrupted", message)
-        code = exits.INTERRUPTED
-    except BrokenPipeError:  # The reader left, as `head` does. Python would complain again at exit.
-        _drop_output()
-        code = exits.ERROR
-    except SurefootError as error:
-        terminal.error(str(error))
-        is_usage = isinstance(error, ConfigurationError) and not isinstance(error, MissingRequirement)
-        code = exits.USAGE if is_usage else exits.ERROR
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or error.filename:
-            raise
-        terminal.error(f"Cannot write the output: {error.strerror}. Free some space, or send it elsewhere.")
-        _drop_output()
-        code = exits.ERROR
-    sys.exit(code)
+    # An interrupt in the middle of an import can come out as another error, or be lost. So it waits.
+    is_held = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # A background job ignores it.
+    was_pressed = False
 
+    def hold(*_: object) -> None:
+        nonlocal was_pressed
+        was_pressed = True
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second one ends the process at once.
 
-def _drop_output() -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    def allow_interrupts() -> None:
+        if is_held:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if was_pressed:
+            raise KeyboardInterrupt
 
+    if is_held:
+        signal.signal(signal.SIGINT, hold)
+    from surefoot.cli.dispatch import dispatch
 
-def _tell_script(kind: str, message: str) -> None:
-    """For what a command cannot report itself: its flags may not even have been read."""
-    if "--json" in takewhile(lambda word: word != "--", sys.argv[1:]):
-        print_failure(kind, message)
-
-
-def _dispatch() -> int:
-    import typer
-
-    from surefoot.cli.app import app
-
-    command = typer.main.get_command(app)
-    try:
-        # Not command.main(), which would swallow Ctrl-C and print usage errors as a panel.
-        with command.make_context("surefoot", sys.argv[1:] or ["--help"]) as context:
-            return command.invoke(context) or 0
-    except typer.Exit as done:
-        return done.exit_code
-    except typer.TyperException as error:
-        problem = error.format_message().rstrip(".")
-        is_unquoted = "unexpected extra argument" in problem and sys.argv[1] == "run"
-        message = f"{problem}. {'Put the task in quotes' if is_unquoted else 'See --help'}."
-        terminal.error(message)
-        _tell_script("UsageError", message)
-        return exits.USAGE
+    sys.exit(dispatch(allow_interrupts))
