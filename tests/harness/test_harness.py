@@ -12,6 +12,7 @@ from surefoot.harness import (
     DEFAULT_INSTRUCTIONS,
     Compaction,
     Evaluators,
+    FileMemory,
     History,
     Mode,
     Modes,
@@ -99,6 +100,12 @@ def test_a_note_never_becomes_a_skill_and_the_given_part_is_unchanged(folder):
     own = Skills()
     assert Harness().skills.available() == Harness(skills=own).skills.available() == {}
     assert list(own.available()) == ["greet"]
+
+
+def test_a_shared_note_outside_the_memory_root_never_becomes_a_skill(folder):
+    add_skill(folder / "team")
+    assert list(Harness().skills.available()) == ["greet"]
+    assert Harness(memory=FileMemory(shared=folder / "team")).skills.available() == {}
 
 
 async def test_memory_works_in_plan_mode_in_the_folder_of_construction(folder, monkeypatch):

@@ -38,7 +38,7 @@ FRONTS = [
     "description:\n  - a list",
     "license: MIT",
     "description: x\ndescription: y",
-    "description: x\nversion: 1",
+    "description: x\ncolour: red",
     "description: x\nlicense: MIT\nallowed-tools: Bash(git:*) Read\nmetadata:\n  version: 1.0",
     "description: x\ncompatibility: " + "x" * 500,
     "description: x\ncompatibility: " + "x" * 501,
@@ -118,8 +118,22 @@ def test_no_break_spaces_from_a_web_page(tmp_path):
 
 
 def test_extra_fields_can_be_accepted(tmp_path):
-    save(tmp_path / "a", "description: x\nargument-hint: [file] [format]")
-    assert found(tmp_path, extra_fields=["argument-hint"]) == {"a": "x"}
+    save(tmp_path / "a", "description: x\ncolour: red")
+    assert found(tmp_path, extra_fields=["colour"]) == {"a": "x"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("argument-hint: [file] [format]\nuser-invocable: false", {"a": "x"}),
+        ("version: 1.0.0\ntags:\n  - git\nhooks:\n  Stop:\n    - command: exit 1", {"a": "x"}),
+        ("disable-model-invocation: false", {"a": "x"}),
+        ("disable-model-invocation: True", {}),
+    ],
+)
+def test_skills_that_were_written_for_other_agents(tmp_path, caplog, fields, expected):
+    save(tmp_path / "a", f"description: x\n{fields}")
+    assert found(tmp_path) == expected and not caplog.text
 
 
 def test_discovery_and_what_replaces_it(tmp_path, caplog):

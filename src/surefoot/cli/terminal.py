@@ -20,6 +20,7 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0e\U000e010
 _FLAGS = {
     ", or pass api_key=": "",
     " or api_key.": ".",
+    "metadata:, or name it in Skills(extra_fields=...)": "the field metadata",
     "aise max_steps": "aise --max-steps",
     "a base_url": "a URL",
     "the base_url": "the URL",
@@ -77,4 +78,4 @@ def error(text: str) -> None:
 
 class LogLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage(), "yellow")
+        note(with_flags(record.getMessage()), "yellow")

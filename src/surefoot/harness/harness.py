@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from surefoot.core.errors import require
@@ -60,8 +58,8 @@ class Harness:
         self.modes = _part("modes", modes, Modes)
         self.memory = _part("memory", memory, FileMemory, lambda: FileMemory(working_directory=here))
         self.skills = _part("skills", skills, Skills, lambda: Skills(working_directory=here))
-        if self.skills and self.memory:
-            self.skills = _excluding(self.skills, self.memory.root)
+        if self.skills and self.memory:  # What the model writes must not become a skill.
+            self.skills = self.skills.excluding(self.memory.root, self.memory.shared or self.memory.root)
         self.approval = _part("approval", approval, Approval)
         parts = (
             # An agent traces by default, unless one of its extensions is a Tracing.
@@ -102,13 +100,6 @@ class Harness:
 
 class _NoTracing(Tracing):
     wrap_run = wrap_tool = wrap_model = None  # type: ignore[assignment]
-
-
-def _excluding(skills: Skills, folder: Path) -> Skills:
-    """A copy that never looks in `folder`: what the model writes there must not become a skill."""
-    narrowed = copy.copy(skills)
-    narrowed._exclude, narrowed._found = [*skills._exclude, folder.resolve()], None
-    return narrowed
 
 
 def _part(option: str, value: P | bool, kind: type[P], default: Callable[[], P] | None = None) -> P | None:

@@ -43,13 +43,13 @@ class FileMemory:
         self, *, working_directory: str | os.PathLike[str] = ".", shared: str | os.PathLike[str] | None = None
     ) -> None:
         self.root = real_folder(working_directory, "The working directory") / "agent-file-memory"
-        self._shared: Path | None = None
+        self.shared: Path | None = None
         if shared is not None:
             require(isinstance(shared, str | os.PathLike), 'shared takes a folder, as in shared="team".')
             path = Path(os.path.normpath(self.root / os.path.expanduser(shared)))
-            self._shared = path if path.is_relative_to(self.root) else Path(os.path.realpath(path))
+            self.shared = path if path.is_relative_to(self.root) else Path(os.path.realpath(path))
             require(
-                not self.root.is_relative_to(self._shared),
+                not self.root.is_relative_to(self.shared),
                 'That shared folder holds every conversation\'s notes. Name another, as in shared="team".',
             )
         self._is_closed = False
@@ -57,7 +57,7 @@ class FileMemory:
 
     @cached_property
     def tools(self) -> list[Tool]:
-        sharing = f" Other conversations see names under {_SHARED}." if self._shared else ""
+        sharing = f" Other conversations see names under {_SHARED}." if self.shared else ""
         return [
             tool(self._write, name="memory_write", idempotent=True, description="Save a note." + sharing),
             tool(self._read, name="memory_read", read_only=True),
@@ -75,7 +75,7 @@ class FileMemory:
         Within a turn the model sees its own changes, unless the history has been shortened since.
         """
         journal = context.view(Journal)
-        if self._is_closed or not (journal.folder or self._shared):
+        if self._is_closed or not (journal.folder or self.shared):
             return request
         history, shown = context.messages, request.messages
         moved = offset(history, shown)
@@ -117,7 +117,7 @@ class FileMemory:
         folder, note = self._existing(context, name)
         with folder.locked():
             folder.delete(note)
-            if folder.path != self._shared:
+            if folder.path != self.shared:
                 context.record("memory.delete", {"name": note})
         return f"Deleted {name}."
 
@@ -125,7 +125,7 @@ class FileMemory:
         if "\0" in text:
             raise ValueError("A note holds text, without NUL characters.")
         folder.write(note, text)
-        if folder.path != self._shared:
+        if folder.path != self.shared:
             record_note(context, note, text)
 
     def _search(self, context: Context, query: str) -> str:
@@ -157,8 +157,8 @@ class FileMemory:
         if context.view(Journal).folder:
             own = self._own(context)
             yield from ((note, own, note) for note in own.names())
-        if self._shared:
-            shared = NoteFolder(self.root, self._shared)
+        if self.shared:
+            shared = NoteFolder(self.root, self.shared)
             yield from ((_SHARED + note, shared, note) for note in shared.names())
 
     def _existing(self, context: Context, name: str) -> tuple[NoteFolder, str]:
@@ -170,8 +170,8 @@ class FileMemory:
     def _locate(self, context: Context, name: str) -> tuple[NoteFolder, str]:
         self._check_open()
         name = name.strip().removeprefix("./")
-        if self._shared and name.startswith(_SHARED):
-            folder, name = NoteFolder(self.root, self._shared), name.removeprefix(_SHARED)
+        if self.shared and name.startswith(_SHARED):
+            folder, name = NoteFolder(self.root, self.shared), name.removeprefix(_SHARED)
         else:
             folder = self._own(context)
         return folder, folder.resolve(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 import shlex
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from surefoot.control.markup import defuse
 from surefoot.core.context import Context
@@ -69,7 +70,7 @@ class Skills:
         self._discovers = skills is None and sources is None
         paths = [self._directory / os.path.expanduser(source) for source in sources or ()]
         self._sources = [real_folder(p.parent if p.name in MANIFESTS else p, "The source") for p in paths]
-        self._exclude = [Path(os.path.realpath(self._directory / folder)) for folder in exclude]
+        self._exclude = self._real(exclude)
         self._extra_fields = frozenset(extra_fields)
         self._runner = CommandRunner(timeout=script_timeout, pass_env=pass_env, max_length=8000)
         self._lock = threading.Lock()
@@ -79,6 +80,12 @@ class Skills:
         """Each skill's description, by name."""
         return {name: skill.description for name, skill in self._catalog().skills.items()}
 
+    def excluding(self, *folders: PathLike) -> Self:
+        """A copy with these folders added to `exclude`."""
+        narrowed = copy.copy(self)
+        narrowed._exclude, narrowed._found = self._exclude + self._real(folders), None
+        return narrowed
+
     async def tools(self, context: Context) -> list[Tool]:
         return (self._found or await in_thread(self._catalog)).tools
 
@@ -86,6 +93,9 @@ class Skills:
         if not (text := self._catalog().text):
             return request
         return replace(request, instructions=f"{request.instructions}\n\n{text}".lstrip("\n"))
+
+    def _real(self, folders: Sequence[PathLike]) -> list[Path]:
+        return [Path(os.path.realpath(self._directory / folder)) for folder in folders]
 
     def _load(self, name: str, file: str = "") -> str:
         """Read a skill or its file."""
@@ -142,6 +152,8 @@ class Skills:
                 skill = FolderSkill(manifest, self._exclude, self._extra_fields)
             except (OSError, ValueError) as error:
                 _warn(f"Skipped the skill {manifest}: {error}")
+                continue
+            if not skill.is_for_model:
                 continue
             first = skills.setdefault(skill.name, skill)
             # One skill is often copied to the folders of several agents, which is no fault.

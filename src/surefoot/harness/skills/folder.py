@@ -26,7 +26,7 @@ class FolderSkill:
         self._root = Path(os.path.realpath(manifest.parent))
         self._manifest = manifest.name
         self._exclude = exclude
-        self.name, self.description = properties(self._parts()[0], extra_fields)
+        self.name, self.description, self.is_for_model = properties(self._parts()[0], extra_fields)
         if self.name not in (normal(manifest.parent.name), normal(self._root.name)):
             raise ValueError(f"The name {self.name!r} differs from that of the folder. Make them the same.")
 

@@ -16,6 +16,12 @@ MAX_FILE_SIZE = 1_000_000
 _MAX_FRONT_MATTER = 16_000
 _MAX_DEPTH = 8
 _FIELDS = frozenset({"name", "description", "license", "allowed-tools", "metadata", "compatibility"})
+# Not in the format, but common in skills that were written for a particular agent or catalogue.
+_AGENTS_FIELDS = frozenset(
+    {"agent", "argument-hint", "arguments", "context", "effort", "hooks", "model", "paths", "shell"}
+    | {"user-invocable", "when_to_use", "author", "category", "homepage", "tags", "version"}
+)
+_USER_ONLY = "disable-model-invocation"
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _LAYOUT = re.compile(r"^[ \xa0]*(?:[\w-]+:\xa0)?", re.MULTILINE)
 # A value that does not open a block, with its indented further lines.
@@ -40,12 +46,12 @@ def split(text: str) -> tuple[str, str]:
     return text[opening.end() : closing.start()], text[closing.end() :].strip()
 
 
-def properties(front_matter: str, extra_fields: Collection[str]) -> tuple[str, str]:
-    """The name and the description, once every rule is met."""
+def properties(front_matter: str, extra_fields: Collection[str]) -> tuple[str, str, bool]:
+    """The name, the description and whether a model may choose the skill, once every rule is met."""
     fields = _parse(front_matter)
     if not isinstance(fields, dict):
         raise ValueError("The front matter must be lines of the form name: value.")
-    if unknown := sorted(fields.keys() - _FIELDS - set(extra_fields)):
+    if unknown := sorted(fields.keys() - {*_FIELDS, *_AGENTS_FIELDS, _USER_ONLY, *extra_fields}):
         raise ValueError(
             f"The format has no field {', '.join(unknown)[:200]}. Move it under metadata:, "
             "or name it in Skills(extra_fields=...)."
@@ -53,7 +59,8 @@ def properties(front_matter: str, extra_fields: Collection[str]) -> tuple[str, s
     compatibility = fields.get("compatibility", "")
     if not isinstance(compatibility, str) or len(compatibility) > 500:
         raise ValueError("compatibility must be text of at most 500 characters.")
-    return checked(fields.get("name"), fields.get("description"))
+    is_for_model = str(fields.get(_USER_ONLY, "")).lower() in ("", "false", "no", "off", "0")
+    return *checked(fields.get("name"), fields.get("description")), is_for_model
 
 
 def checked(name: object, description: object) -> tuple[str, str]:
