@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from tests.support.command import surefoot
-from tests.support.server import ModelServer, Raw
+from tests.support.server import Raw
 
 PROPS = {
     "chat_template_caps": {"supports_tools": False, "supports_tool_calls": False},
@@ -13,11 +12,15 @@ PROPS = {
 }
 
 
-def ask(folder, question, *script):
-    with ModelServer(*script, routes={"/props": Raw(PROPS)}) as server:
-        done = surefoot("run", "--model", "tiny", "--base-url", server.url, question, cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return server.requests
+@pytest.fixture
+def ask(run, serve):
+    def requests(folder, question, *script):
+        server = serve(*script, routes={"/props": Raw(PROPS)})
+        done = run(server, question, cwd=folder)
+        assert done.returncode == 0, done.stderr
+        return server.requests
+
+    return requests
 
 
 def forced_tools(request):
@@ -39,14 +42,14 @@ def search(query):
         ("Summarize this.\n\nThe text that was piped in.", []),
     ],
 )
-def test_a_question_starts_with_a_look_at_the_files(tmp_path, question, expected):
+def test_a_question_starts_with_a_look_at_the_files(ask, tmp_path, question, expected):
     (tmp_path / "work/conf").mkdir(parents=True)
     (tmp_path / "work/conf/app.toml").write_text("port = 1\n")
     (tmp_path / "outside.txt").write_text("private\n")
     assert forced_tools(ask(tmp_path / "work", question, "Done.")[0]) == expected
 
 
-def test_a_search_gives_passages_and_then_lets_the_model_answer(tmp_path):
+def test_a_search_gives_passages_and_then_lets_the_model_answer(ask, tmp_path):
     lines = [f"filler {number}" for number in range(40)]
     lines[20:22] = ["[server]", "port = 8217"]
     (tmp_path / "app.toml").write_text("\n".join(lines))
@@ -56,7 +59,7 @@ def test_a_search_gives_passages_and_then_lets_the_model_answer(tmp_path):
     assert forced_tools(last) == []
 
 
-def test_a_search_that_finds_nothing_lists_the_files(tmp_path):
+def test_a_search_that_finds_nothing_lists_the_files(ask, tmp_path):
     (tmp_path / "menu.txt").write_text("soup\n")
     last = ask(tmp_path, "Which port does the server use?", search("zebra"), "I found none.")[-1]
     assert "menu.txt" in last["messages"][-1]["content"]
