@@ -30,7 +30,7 @@ def ping() -> str:
     return "pong"
 
 
-@pytest.mark.parametrize("successor", [(1, 2, "step"), (2, 1, "cancel")])
+@pytest.mark.parametrize("successor", [(1, 2, "step"), ("1-takeover", 1, "step"), (2, 1, "cancel")])
 async def test_an_attempt_that_froze_before_it_read_the_log_does_nothing(successor):
     agent = await started(ToolCall("ping", {}), "Done.", tools=[ping])
     await attempt(agent, *successor)
@@ -40,7 +40,16 @@ async def test_an_attempt_that_froze_before_it_read_the_log_does_nothing(success
     assert await agent.store.read("s") == before
 
 
-async def test_an_attempt_that_wakes_before_its_successor_has_a_reply_cannot_append():
+async def test_a_takeover_outranks_every_try_at_its_step_and_finds_their_outcome():
+    agent = await started("Done.", "Again.")
+    assert await attempt(agent, 1, 7) == await attempt(agent, "1-takeover", 1) == "answered"
+    with pytest.raises(ApplicationError, match="Someone else wrote first"):
+        await attempt(agent, 1, 8)
+    assert [entry.kind for entry in await agent.store.read("s")].count("durable.outcome") == 1
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2], ids=["its own log", "a sub-agent's", "a nested one's"])
+async def test_an_attempt_that_wakes_before_its_successor_has_a_reply_cannot_append(depth):
     gates, asked = [asyncio.Event(), asyncio.Event()], asyncio.Queue()
 
     class Slow(ScriptedModel):
@@ -51,6 +60,9 @@ async def test_an_attempt_that_wakes_before_its_successor_has_a_reply_cannot_app
                 yield event
 
     agent = Agent(Slow("Stale.", "Fresh."))
+    for _ in range(depth):
+        caller = ScriptedModel(ToolCall("agent", {"task": "Go"}), "Done.")
+        agent = Agent(caller, tools=[agent.as_tool(description="Helps.")])
     await agent.send("Go", session="s")
     old, old_gate = asyncio.create_task(attempt(agent, 1, 1)), await asked.get()
     new, new_gate = asyncio.create_task(attempt(agent, 1, 2)), await asked.get()
@@ -58,8 +70,9 @@ async def test_an_attempt_that_wakes_before_its_successor_has_a_reply_cannot_app
     with pytest.raises(ApplicationError):
         await old
     new_gate.set()
-    assert await new == "answered"
-    assert [message.text for message in await agent.history("s")] == ["Go", "Fresh."]
+    assert await new == ("running" if depth else "answered")
+    innermost = max((info.session for info in await agent.store.sessions()), key=len)
+    assert [message.text for message in await agent.history(innermost)] == ["Go", "Fresh."]
 
 
 async def test_a_step_that_keeps_killing_its_worker_is_given_up():

@@ -124,6 +124,33 @@ async def test_another_worker_takes_over_and_a_frozen_one_cannot_append(temporal
         group.create_task(check("frozen", signal.SIGSTOP))
 
 
+async def test_a_takeover_and_a_cancellation_go_ahead_of_a_backlog(site):
+    backlog = [f"waiting-{number}" for number in range(24)]
+    first = await site.worker("--concurrency", "1")
+    await site.fleet.submit(script(("look", {"gate": "gate"})), session="s")
+    await until(lambda: site.notes("looks"))
+    for session in backlog:
+        await site.fleet.submit(script(("hold", {"gate": "backlog"})), session=session)
+    first.kill()
+    handle, last = await site.handle("s"), await site.handle(backlog[-1])
+
+    async def is_scheduled(handle, name, count=1):
+        return activities(await handle.fetch_history()).count(name) == count
+
+    async with site.working(concurrency=1):  # Its one slot is taken until both are in the queue.
+        await until(lambda: site.notes("held"))
+        await last.cancel()
+        await until(lambda: is_scheduled(handle, "surefoot.step", 2))
+        await until(lambda: is_scheduled(last, "surefoot.cancel"))
+        site.open("backlog")
+        await until(lambda: len(site.notes("looks")) == 2)
+        assert len(site.notes("held")) < len(backlog) / 4
+        site.open(f"gate-{os.getpid()}")
+        assert await site.status(backlog[-1]) == "CANCELED"
+        assert len(site.notes("held")) < len(backlog) / 2
+        assert (await site.fleet.wait("s")).text == f"Done | seen by {os.getpid()}"
+
+
 async def test_a_result_is_held_while_the_store_is_down(temporal, postgres, database, tmp_path, caplog):
     site = Site(temporal, database, tmp_path)
     site.use(PostgresStore(database, timeout=0.5))

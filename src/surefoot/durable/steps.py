@@ -17,6 +17,7 @@ from surefoot.core.conversation import Conversation, ConversationCache
 from surefoot.core.errors import ConflictError, ModelError, StoreError, SurefootError
 from surefoot.durable import ledger
 from surefoot.durable.errors import RunCancelled
+from surefoot.durable.fencing import claim, current_attempt, guarding_other_logs
 from surefoot.durable.ledger import Attempt, Ledger
 from surefoot.durable.workflow import CANCEL, RUNNING, STEP
 from surefoot.policies import RateLimitExceeded
@@ -56,11 +57,9 @@ class Steps:
 
     async def _attempt(self, work: Callable[[str, Attempt], Awaitable[str]], session: str) -> str:
         """Errors may quote a conversation, so Temporal learns only their type, unless the store failed."""
-        info = activity.info()
-        attempt = Attempt(str(info.workflow_run_id), int(info.activity_id), info.attempt)
         beating = asyncio.create_task(_beat())
         try:
-            status = await work(session, attempt)
+            status = await work(session, current_attempt())
         except _Again as again:
             logger.warning("%s: will try again after %s", session, again)
             raise _failure(again.error, "The step failed. See the worker's log.") from None
@@ -69,7 +68,7 @@ class Steps:
             raise _failure(error, "Someone else wrote first.") from None
         except StoreError as error:
             logger.warning("%s: %s", session, error)
-            is_final = attempt.number >= 3 and await self._is_unreadable(session)
+            is_final = activity.info().attempt >= 3 and await self._is_unreadable(session)
             raise _failure(error, str(error), is_final=is_final) from None
         finally:
             beating.cancel()
@@ -79,7 +78,7 @@ class Steps:
 
     async def _step(self, session: str, attempt: Attempt) -> str:
         async with self._logs.open(session) as log:
-            book = await _claim(log, attempt, must_fence=attempt.number > 1)
+            book = await claim(log, attempt, must_fence=attempt.number > 1)
             if status := book.status_from(attempt):
                 return status  # It was stored, and the acknowledgement was lost.
             tries = book.tries(attempt)
@@ -101,7 +100,8 @@ class Steps:
         return await self._fail(session, attempt, failure)
 
     async def _advance(self, log: Conversation, attempt: Attempt, *, may_retry: bool) -> str:
-        result = await step_on(self._agent, log, self._deps)
+        with guarding_other_logs(log):
+            result = await step_on(self._agent, log, self._deps)
         if result is None:
             return RUNNING
         outcome = ledger.dump_result(result, has_ended=log.turn.ending is not None)
@@ -115,12 +115,12 @@ class Steps:
         if not isinstance(error, SurefootError):
             error = SurefootError(f"{_described(error)} (The worker's log has the traceback.)")
         async with self._logs.open(session) as log:  # Afresh, without what the failed step left unsaved.
-            await _claim(log, attempt, must_fence=False)
+            await claim(log, attempt, must_fence=False)
             return await _conclude(log, attempt, ledger.dump_failure(error))
 
     async def _cancel(self, session: str, attempt: Attempt) -> str:
         async with self._logs.open(session) as log:
-            book = await _claim(log, attempt, must_fence=True)
+            book = await claim(log, attempt, must_fence=True)
             if log.turn.ending is not None and book.outcome and not await log.store.inbox(session):
                 return str(book.outcome["status"])  # Too late: it has ended.
             error = RunCancelled(f"Run {session!r} was cancelled. To resume it, submit that session again.")
@@ -156,21 +156,6 @@ class Steps:
                 return not (log.entries or await log.store.inbox(session))
         except StoreError:
             return await self._store_answers(session)
-
-
-async def _claim(log: Conversation, attempt: Attempt, *, must_fence: bool) -> Ledger:
-    """A takeover entry stops an earlier attempt either way: it reads the entry, or its append conflicts."""
-    if not (log.entries or await log.store.inbox(log.session)):
-        raise StoreError(
-            f"The worker's store has no conversation {log.session!r}. Give workers and submitters the "
-            "same store, and give each agent a name of its own."
-        )
-    if log.view(Ledger).is_superseded(attempt):
-        raise ConflictError("A later attempt has taken over.")
-    if must_fence:
-        log.add(ledger.TAKEOVER, attempt._asdict())
-        await log.flush()
-    return log.view(Ledger)
 
 
 async def _conclude(log: Conversation, attempt: Attempt, outcome: dict[str, Any]) -> str:
