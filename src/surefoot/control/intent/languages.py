@@ -24,8 +24,8 @@ SPANISH = IntentCues(
         "descargar*, echar, editar*, ejecutar*, eliminar*, empezar, enviar*, escalar*, escribir*, examinar*, "
         "explorar*, generar*, gestionar*, guardar*, hacer*, identificar*, iniciar*, instalar*, intentar*, "
         "investigar*, leer*, listar*, llamar*, localizar*, mirar*, modificar*, obtener*, probar*, proceder, "
-        "procesar*, realizar*, recuperar*, registrar*, reintentar*, reservar*, revisar*, solicitar*, "
-        "tramitar*, transferir*, usar*, utilizar*, validar*, ver, verificar*, volver a"
+        "procesar*, realizar*, recuperar*, registrar*, reintentar*, reservar*, revisar*, tramitar*, "
+        "transferir*, usar*, utilizar*, validar*, ver, verificar*, volver a"
     ),
     fillers="ahora, primero, también, rápidamente",
     hints=(
@@ -146,11 +146,11 @@ PORTUGUESE = IntentCues(
     openers="vou, irei, vamos, deixe-me, deixa-me, deixa eu, permita-me, preciso, tenho que, tenho de",
     actions=(
         "abrir, acessar, adicionar, alterar, analisar, aplicar, atualizar, averiguar, baixar, buscar, "
-        "calcular, cancelar, carregar, chamar, checar, começar, comparar, conferir, confirmar, consultar, "
-        "corrigir, criar, dar uma olhada, editar, encaminhar, enviar, escrever, examinar, executar, "
-        "explorar, fazer, gerar, instalar, investigar, ler, listar, localizar, modificar, obter, olhar, "
-        "pesquisar, processar, procurar, prosseguir, recuperar, registrar, remover, reservar, revisar, "
-        "rodar, salvar, tentar, testar, transferir, usar, validar, ver, verificar, verificá*"
+        "calcular, cancelar, carregar, chamar, checar, começar, comparar, conferir, consultar, corrigir, "
+        "criar, dar uma olhada, editar, encaminhar, enviar, escrever, examinar, executar, explorar, fazer, "
+        "gerar, instalar, investigar, ler, listar, localizar, modificar, obter, olhar, pesquisar, processar, "
+        "procurar, prosseguir, recuperar, registrar, remover, reservar, revisar, rodar, salvar, tentar, "
+        "testar, transferir, usar, validar, ver, verificar, verificá*"
     ),
     fillers="agora, primeiro, também, rapidamente, já, te, lhe",
     hints="^procurando, ^pesquisando, ^executando, ^lendo, ^verificando",
