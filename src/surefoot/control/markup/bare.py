@@ -1,7 +1,7 @@
 """Reads calls that have no markup: JSON, a Python list, a JSON fence and ReAct.
 
-Data and examples look the same, so these count only on lines of their own, for an offered tool, and in
-the right place.
+Data and examples look the same, so these count only at the start of a line or sentence, for an offered
+tool, and in the right place.
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ _ARGUMENTS_FIELD = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*:""")
 _NOT_A_LEAD_IN = re.compile(
     r"(?:\b(?:for example|for instance|an example|e\.g\.|looks? like this"
     r"|(?:call|request|JSON) (?:looks|would))(?!\w)[^.\n]*"
-    r"|\b(?:example(?: [0-9])?|format|syntax|shape):|[\[{(=]|[\]}\"],|\":)\s*\Z",
+    r"|\b(?:por ejemplo|un ejemplo|par exemple|un exemple|zum beispiel|ein beispiel|z\. ?B\.|por exemplo"
+    r"|um exemplo)(?!\w)[^.\n]*|(?:例如|比如|示例|举例|例えば|たとえば|例[:：])[^。\n]*"
+    r"|\b(?:ejemplo|exempl[eo]|beispiel|formato) ?:"
+    r"|\b(?:example(?: [0-9])?|format|syntax|shape) ?:|[\[{(=]|[\]}\"],|\":)\s*\Z",
     re.I,
 )
 
@@ -160,7 +163,9 @@ def read_action(cur: Cursor, context: Context) -> Section | None:
     if open_fence(ahead) or ahead.peek("{", "["):
         return _action_json(cur, context) if starts_call(ahead) else None
     cur.run(BLANKS)
+    tick = cur.take("`")
     name = cur.run(NAME)
+    cur.take(tick)
     if not name or not cur.take_spaced("Action Input:"):
         cur.pos = start
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from surefoot.control.markup.bodies import Body, Named, json_calls, python_calls
 from surefoot.control.markup.tagged import Tagged, command, name_and_params
@@ -28,6 +28,11 @@ def _xml(*names: str) -> tuple[tuple[str, str], ...]:
     return tuple((f"<{name}>", f"</{name}>") for name in names)
 
 
+def _either_bar(*tags: str) -> tuple[str, ...]:
+    """Unicode normalisation turns DeepSeek's wide bars into plain ones."""
+    return (*tags, *(tag.replace("｜", "|") for tag in tags))
+
+
 _FUNCTION = Tagged(
     call="<function=",
     end_call="</function>",
@@ -43,8 +48,8 @@ _INVOKE = Tagged(
     end_parameter="</parameter>",
     padded=True,
 )
-_DEEPSEEK_OPENS = ("<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>")
-_DEEPSEEK_CLOSES = ("<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>")
+_DEEPSEEK_OPENS = _either_bar("<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>")
+_DEEPSEEK_CLOSES = _either_bar("<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>")
 
 # Reasoning tags that any model may be prompted to use. They may carry a namespace, as in <seed:think>.
 THINK = _xml("think", "thinking", "THINK", "THINKING")
@@ -64,6 +69,7 @@ FAMILIES = (
         opens=("<tool_call>", "<tool_calls>"),
         closes=("</tool_call>", "</tool_calls>"),
         bodies=(json_calls, python_calls),
+        reasoning=(("<|begin_of_thought|>", "<|end_of_thought|>"),),
         results=_xml("tool_response", "tool_result", "tool_results", "tool_output"),
         turns=(("<|im_start|>", "<|im_sep|>"),),
         ends=("<|im_end|>", "<|endoftext|>"),
@@ -75,7 +81,7 @@ FAMILIES = (
         opens=("<tool_call>",),
         heads=("<function=", "<parameter="),
         closes=("</tool_call>",),
-        bodies=(_FUNCTION,),
+        bodies=(_FUNCTION, replace(_FUNCTION, call="<function name=", parameter="<parameter name=")),
     ),
     Family(
         name="glm",
@@ -132,20 +138,20 @@ FAMILIES = (
         models=("deepseek",),
         opens=_DEEPSEEK_OPENS,
         closes=_DEEPSEEK_CLOSES,
-        bodies=(Named(prefix=("function<｜tool▁sep｜>",)),),
+        bodies=(Named(prefix=_either_bar("function<｜tool▁sep｜>")),),
         results=(
             ("<｜tool▁outputs▁begin｜>", "<｜tool▁outputs▁end｜>"),
             ("<｜tool▁output▁begin｜>", "<｜tool▁output▁end｜>"),
         ),
         others=("<｜User｜>",),
-        ends=("<｜end▁of▁sentence｜>",),
+        ends=_either_bar("<｜end▁of▁sentence｜>"),
     ),
     Family(
         name="deepseek_v31",
         models=("deepseek",),
         opens=_DEEPSEEK_OPENS,
         closes=_DEEPSEEK_CLOSES,
-        bodies=(Named(separators=("<｜tool▁sep｜>",)),),
+        bodies=(Named(separators=_either_bar("<｜tool▁sep｜>")),),
     ),
     Family(
         name="deepseek_dsml",

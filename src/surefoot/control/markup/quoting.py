@@ -25,6 +25,8 @@ _KEPT_OPENER = re.compile(
     r"[ \"'“‘(]<[\w:]*(?:think|thought|reasoning|reflection|_)\w*>(?:\.\.\.|…| \.\.\. )?\Z"
 )
 _ABOUT_A_TAG = re.compile(r" (?:(?:tag|token|marker|block|element)s?|and|or|is|are)")
+_JOINED_TO_A_TAG = ("-Tag", "标签", "標籤", "标记", "タグ", "トークン", " 标签", " 标记", " タグ")
+_QUOTE_MARGIN = re.compile(r"(?:\A|\n) {0,3}(?:> ?)+\Z")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,12 +101,23 @@ def starts_line(before: str) -> bool:
     return before.rstrip(" \t\ufeff")[-1:] in ("", "\n")
 
 
+def starts_quotation(before: str) -> bool:
+    return bool(_QUOTE_MARGIN.search(before))
+
+
 def ends_sentence(before: str) -> bool:
     return before.rstrip(" ").endswith(_SENTENCE_ENDS)
 
 
+def is_joined_to_its_name(before: str, after: Cursor) -> bool:
+    """Whether the word for "tag" follows, in a language that needs no space or article around it."""
+    return bool(after.peek(*_JOINED_TO_A_TAG)) and not (starts_line(before) or ends_sentence(before))
+
+
 def is_named(before: str, after: Cursor) -> bool:
     """Whether the words around a tag speak of it: "a <think> tag", "<think> and </think>"."""
+    if is_joined_to_its_name(before, after):
+        return True
     ahead = after.fork()
     if _ABOUT_A_TAG.fullmatch(ahead.run(_WORD)) and ahead.char() in (" ", ".", ",", ":", "\n", ""):
         return not ends_sentence(before)

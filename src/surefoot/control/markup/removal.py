@@ -13,7 +13,14 @@ from surefoot.control.markup.families import AMBIGUOUS, FORMATS, RESULT_LEADS, T
 from surefoot.control.markup.feeder import Feeder
 from surefoot.control.markup.headers import read_harmony, read_turn
 from surefoot.control.markup.markers import FIND, LONGEST, Marker, Role, fragment, read_marker
-from surefoot.control.markup.quoting import ends_empty_pair, is_in_sentence, is_named, starts_line
+from surefoot.control.markup.quoting import (
+    ends_empty_pair,
+    is_in_sentence,
+    is_joined_to_its_name,
+    is_named,
+    starts_line,
+    starts_quotation,
+)
 from surefoot.control.markup.reasoning import ANALYSIS_END, Block, is_backticked, opens_block
 from surefoot.control.markup.sections import (
     Section,
@@ -132,6 +139,9 @@ class Remover(Feeder):
                 return False
             cur.pos = after.pos
             section = read_wreck(cur, families[0])
+        if starts_quotation(before) and section.family not in self.rules.kept:
+            self.remove()  # somebody else's call
+            return True
         self.take_section(cur, section, start, indent)
         return True
 
@@ -173,7 +183,7 @@ class Remover(Feeder):
                 cur.take("thought")
             self.begin_reasoning(Block(marker.closer))
             return True
-        if ends_empty_pair(before) or is_in_sentence(before, cur):
+        if ends_empty_pair(before) or is_in_sentence(before, cur) or is_joined_to_its_name(before, cur):
             return False
         self._orphan(cur)
         return True

@@ -28,10 +28,10 @@ from surefoot.core.events import ReasoningDelta, TextDelta
 
 # A line is looked at only if it may begin with code, a call or a marker.
 _PROSE_STOPS = re.compile(
-    rf"{START}|{FUNCTOOLS}|`|\n(?=[ \t>`~{{\[]"
+    rf"{START}|{FUNCTOOLS}|`|\{{(?=[ \r\n]{{0,20}}(?:[\"']|\Z))|\n(?=[ \t>`~{{\[]"
     rf"|(?:[-*+]|[0-9]{{1,9}}[.)]) {{0,4}}[`~]|Action:|to=f|[^\n]{{0,14}}\Z)"
 )
-_NOT_PLAIN = re.compile(r"[<\[\]◁`\n]|f(?:u[a-z]{0,7})?\Z")
+_NOT_PLAIN = re.compile(r"[<\[\]◁`{\n]|f(?:u[a-z]{0,7})?\Z")
 _FENCE_STOPS = re.compile(r"\n(?=[ \t>]{0,80}(?:[`~]|\Z))")
 _BLANK_LINE = re.compile(r"[^\S\n]*\n")
 _LINE_END = re.compile(r"\n")
@@ -80,7 +80,7 @@ class Scanner(Remover):
             cur.pos, self.step = start, self._indented
             return None
         if lead := cur.take(*LINE_LEADS):
-            if self.act(cur, MARKERS[lead], content, cur.text[start:content]):
+            if not cur.peek("`") and self.act(cur, MARKERS[lead], content, cur.text[start:content]):
                 return None
         elif self._bare_call(cur, start, content):
             return None
@@ -121,8 +121,18 @@ class Scanner(Remover):
                 self.step = self.line
         elif match[0] == "`":
             self._backticks(cur)
+        elif match[0] == "{":
+            self._brace(cur)
         else:
             self._marker(cur)
+
+    def _brace(self, cur: Cursor) -> None:
+        """A JSON call may follow a finished sentence on the same line."""
+        start = cur.pos
+        is_free = not self._marks and quoting.ends_sentence(self.out.tail(2))
+        if not (is_free and self._bare_call(cur, start, start)):
+            cur.pos = start + 1
+            self.keep("{")
 
     def _backticks(self, cur: Cursor) -> None:
         run = cur.run(quoting.TICKS)

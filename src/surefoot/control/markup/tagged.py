@@ -40,6 +40,8 @@ class Tagged:
 
     def __call__(self, cur: Cursor, context: Context) -> list[Draft] | None:
         name = self._name(cur)
+        if name and self.call and cur.text.endswith("/>", 0, cur.pos):
+            return [Draft(name)]
         ends = (self.end_call, *context.closes) if self.end_call else context.closes
         as_json = self.or_json and cur.fork().take_spaced("{")
         if not name or not (as_json or cur.fork().take_spaced(self.parameter, *ends)):
@@ -73,7 +75,7 @@ class Tagged:
         if not cur.take_spaced(self.call):
             return ""
         name = _label(cur)
-        return name if cur.take_spaced(">") else ""
+        return name if cur.take_spaced(">", "/>") else ""
 
     def _value(self, cur: Cursor, context: Context, ends: tuple[str, ...], unseen: Collection[str]) -> str:
         """Nothing in a value is escaped, so a tag ends it only if what follows fits."""
