@@ -8,8 +8,10 @@ from typer.testing import CliRunner
 
 from surefoot import Agent, ToolCall, ToolContext
 from surefoot.cli.app import app
+from surefoot.cli.folders import FolderRecord
 from surefoot.cli.storage import default_store
 from surefoot.core import Entry, StoreError
+from surefoot.harness import FileMemory
 from surefoot.testing import ScriptedModel
 from tests.support.command import surefoot
 
@@ -144,3 +146,36 @@ def test_the_real_command_pipes_an_export_and_reports_errors(ticket, folder):
     assert sessions("export", "ticket-42", "--store", "sqlite:///new.db").encode() == export
     done = surefoot("sessions", "show", "nothing", "--json", cwd=folder)
     assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "error")
+
+
+def take_note(folder):
+    model = ScriptedModel(ToolCall("memory_write", {"name": "a/b.md", "text": "Secret"}), "Noted.")
+    extensions = [FolderRecord(folder), FileMemory(working_directory=folder)]
+    Agent(model, extensions=extensions, store=default_store()).run_sync("Go", session="s")
+    (note,) = folder.glob("agent-file-memory/*/a/b.md")
+    return note
+
+
+def delete(name):
+    return CliRunner().invoke(app, ["sessions", "delete", name], catch_exceptions=False).stderr
+
+
+def test_delete_erases_the_conversations_own_notes_from_any_folder(tmp_path_factory):
+    note = take_note(project := tmp_path_factory.mktemp("project"))
+    sessions("fork", "s", "copy")
+    assert delete("copy") == "Deleted copy.\n" and note.exists()
+    assert f"Deleted its notes in {note.parents[1]}." in delete("s") and list(project.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["b.md", ".mine"])
+def test_delete_keeps_and_names_a_folder_that_was_changed_by_hand(folder, name):
+    note = take_note(folder)
+    note.with_name(name).write_text("Mine")
+    assert f"Kept its notes in {note.parents[1]}." in delete("s")
+    assert note.with_name(name).read_text() == "Mine" and names() == []
+
+
+def test_delete_names_notes_that_it_cannot_find(folder):
+    notes = take_note(folder).parents[1]
+    notes.parent.rename("moved")
+    assert f"Delete agent-file-memory/{notes.name} wherever" in delete("s")

@@ -40,6 +40,12 @@ def folder_of(entries: Sequence[Entry]) -> str | None:
     return next((entry.data.get("path") for entry in reversed(entries) if entry.kind == KIND), None)
 
 
+def folders_of(entries: Sequence[Entry]) -> list[str]:
+    """Every folder in which a command has worked on the conversation."""
+    paths = (entry.data.get("path") for entry in entries if entry.kind == KIND)
+    return [path for path in paths if isinstance(path, str) and "\0" not in path]
+
+
 async def latest_session(store: Store, folder: Path) -> str:
     for info in await store.sessions():
         with suppress(StoreError):  # A damaged conversation must not hide the rest.

@@ -14,6 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from surefoot.cli import terminal
+from surefoot.cli.folders import folders_of
+from surefoot.cli.notes import erase_notes
 from surefoot.cli.report import errors_as_json, print_json
 from surefoot.cli.storage import StoreURL, default_store
 from surefoot.cli.timeline import Summary, Timeline, counted, summarize
@@ -128,7 +130,7 @@ def delete(
     names: Annotated[list[str], typer.Argument(metavar="SESSION...", help="The conversations' names.")],
     store: StoreURL = None,
 ) -> None:
-    """Erase conversations for good, with those of their sub-agents."""
+    """Erase conversations for good, with their notes and their sub-agents' conversations."""
 
     async def work(source: Store) -> None:
         known = await family.stored_names(source)
@@ -136,10 +138,13 @@ def delete(
             if name not in known and not await source.inbox(name):
                 raise family.unknown(name)
         for name in dict.fromkeys(names):
-            others = await family.delete_family(source, name)
+            logs = await family.delete_family(source, name)
+            others = len(logs) - 1
             terminal.note(
                 f"Deleted {name}{' and ' + counted(others, 'sub-agent conversation') if others else ''}."
             )
+            for member, entries in logs.items():
+                erase_notes(member, entries, folders_of(logs[name]) or [os.curdir])
 
     asyncio.run(work(default_store(store)))
 

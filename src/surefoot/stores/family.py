@@ -105,12 +105,15 @@ async def write_family(store: Store, session: str, family: Mapping[str, Snapshot
         raise
 
 
-async def delete_family(store: Store, session: str) -> int:
-    """Delete a conversation and its sub-agents'. Returns how many of the latter there were."""
+async def delete_family(store: Store, session: str) -> dict[str, list[Entry]]:
+    """Delete a conversation and its sub-agents'. Returns their logs, as far as they could be read."""
     names, queue = await stored_names(store), [session]
+    logs: dict[str, list[Entry]] = {}
     for name in queue:
+        logs[name] = []
         with suppress(StoreError):  # What cannot be read can still be deleted.
-            queue += children(name, await store.read(name), names)
+            logs[name] += await store.read(name)
+        queue += children(name, logs[name], names)
     for name in reversed(queue):  # The parent last, so that a second try finds whatever is left.
         await store.delete(name)
-    return len(queue) - 1
+    return logs

@@ -20,14 +20,13 @@ from surefoot.core.model import Request
 from surefoot.core.threads import in_thread
 from surefoot.core.tools import Tool, tool
 from surefoot.harness.memory.folder import NoteFolder
-from surefoot.harness.memory.journal import Journal, record_note
+from surefoot.harness.memory.journal import ROOT, Journal, record_note
 from surefoot.harness.views import offset
 from surefoot.harness.workspace.confine import printable, real_folder
 from surefoot.harness.workspace.editing import lines_of, plain_line_ends, replace_once
 from surefoot.harness.workspace.search import MAX_HITS, MAX_QUERY_LENGTH, Search
 
 _SHARED = "shared/"
-_FOLDER_NAME = re.compile(r"[a-z0-9-]{0,32}_[0-9a-f]{16}")
 _INDEX_LENGTH = 1200
 
 
@@ -42,7 +41,7 @@ class FileMemory:
     def __init__(
         self, *, working_directory: str | os.PathLike[str] = ".", shared: str | os.PathLike[str] | None = None
     ) -> None:
-        self.root = real_folder(working_directory, "The working directory") / "agent-file-memory"
+        self.root = real_folder(working_directory, "The working directory") / ROOT
         self.shared: Path | None = None
         if shared is not None:
             require(isinstance(shared, str | os.PathLike), 'shared takes a folder, as in shared="team".')
@@ -180,7 +179,7 @@ class FileMemory:
         """The conversation's folder. A copy of a conversation gets a new one, filled from its log."""
         with self._opening:
             journal = context.view(Journal)
-            if journal.session != context.session or not _FOLDER_NAME.fullmatch(journal.folder):
+            if not journal.belongs_to(context.session):
                 hint = "-".join(re.findall("[a-z0-9]+", context.session.lower()))[:32]
                 name = f"{hint}_{os.urandom(8).hex()}"
                 context.record("memory.folder", {"session": context.session, "folder": name})

@@ -89,6 +89,19 @@ class NoteFolder:
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
+    def erase(self, notes: Mapping[str, str]) -> None:
+        """Remove the folder, unless it holds anything that `restore(notes)` would not bring back."""
+        for folder, _, files in os.walk(self.path):
+            for path in (Path(folder, file) for file in files):
+                name = path.relative_to(self.path).as_posix()
+                if name != ".lock" and (name not in notes or path.read_bytes() != notes[name].encode()):
+                    raise ValueError("It holds files that were added or changed outside the conversation.")
+        shutil.rmtree(self.path)
+        with suppress(OSError):
+            if os.listdir(self._root) == [".gitignore"]:
+                (self._root / ".gitignore").unlink()
+                self._root.rmdir()
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder, and keep other threads and processes from changing it meanwhile."""

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 from surefoot.core.context import Context
 from surefoot.core.store import Entry
 from surefoot.harness.workspace.editing import common_ends
+
+ROOT = "agent-file-memory"
+_FOLDER_NAME = re.compile(r"[a-z0-9-]{0,32}_[0-9a-f]{16}")
 
 
 class Journal:
@@ -13,6 +18,10 @@ class Journal:
         self.folder = ""
         self.notes: dict[str, str] = {}
         self.told = ""
+
+    def belongs_to(self, session: str) -> bool:
+        """A copy's log names the folder of the original, and an imported one may name any path."""
+        return self.session == session and bool(_FOLDER_NAME.fullmatch(self.folder))
 
     def apply(self, entry: Entry) -> None:
         data = entry.data
