@@ -47,8 +47,8 @@ def test_json_reports_a_failure_too(run, serve, flag, code, kind):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_piped_input_is_added_to_the_task(run, serve, encoding):
     server = serve("Yes.")
-    run(server, "Is it French?", input="café\r\ncrème".encode(encoding))
-    assert server.requests[0]["messages"][-1]["content"] == "Is it French?\n\ncafé\ncrème"
+    run(server, "Is it French?", input="café\r\ncrème\rthé".encode(encoding))
+    assert server.requests[0]["messages"][-1]["content"] == "Is it French?\n\ncafé\ncrème\nthé"
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def changed(line, **fields):
         (3, lambda line: changed(line, time=1e30), "seconds since 1970"),
         (3, lambda line: changed(line, version=2), "newer Surefoot"),
         (3, lambda line: changed(line, data={}), "no valid 'message' entry"),
+        (3, lambda line: changed(line, kind="start"), "no reply with calls precedes it"),
         (3, lambda line: changed(line, sub="b"), "slash"),
     ],
 )

@@ -10,6 +10,7 @@ import threading
 from surefoot.cli import terminal
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.harness.workspace.decoding import BinaryFileError, detect_encoding
+from surefoot.harness.workspace.editing import plain_line_ends
 
 MAX_BYTES = 10 * 2**20
 
@@ -37,4 +38,4 @@ def piped_text(*, is_needed: bool) -> str:
         text = data.decode(detect_encoding(data), "replace")
     except BinaryFileError:
         raise ConfigurationError("The piped input is binary. Convert it to text first.") from None
-    return text.replace("\r\n", "\n")
+    return plain_line_ends(text)

@@ -56,9 +56,9 @@ async def import_session(store: Store, export: str | bytes, *, session: str | No
             try:
                 logs[suffix].append(entry)
             except StoreError as error:
-                raise ValueError(
-                    f"this is no valid {entry.kind!r} entry ({error.__cause__ or error!r})"
-                ) from error
+                is_misplaced = isinstance(error.__cause__, AssertionError)
+                cause = "no reply with calls precedes it" if is_misplaced else repr(error.__cause__ or error)
+                raise ValueError(f"this is no valid {entry.kind!r} entry ({cause})") from error
             (family[suffix].inbox if fields.get("inbox") else family[suffix].entries).append(entry)
     if count != len(lines) - 1 or "" not in logs:
         raise StoreError(
