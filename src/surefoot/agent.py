@@ -170,11 +170,11 @@ class Agent:
             timeout=timeout,
         )
 
-    def _for_caller(self, store: Store) -> Self:
-        if self._has_own_store:
-            return self
+    def _for_caller(self, store: Store, extension: object) -> Self:
         guest = copy.copy(self)
-        guest.store, guest._conversations = store, ConversationCache(store)
+        guest._setup = replace(self._setup, extensions=[*self._setup.extensions, extension])
+        if not self._has_own_store:
+            guest.store, guest._conversations = store, ConversationCache(store)
         return guest
 
     async def __aenter__(self) -> Self:

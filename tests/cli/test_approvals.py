@@ -101,6 +101,23 @@ def test_the_terminal_is_asked_even_with_pipes_on_both_sides(serve, tmp_path):
     assert json.loads((tmp_path / "out").read_text())["status"] == "needs_approval"
 
 
+HELPER = """
+from surefoot import Agent, ToolCall, tool
+from surefoot.testing import ScriptedModel
+
+pay = tool(lambda amount: "Paid.", name="pay", approval=True)
+model = ScriptedModel(ToolCall("pay", {"amount": 1}), ToolCall("pay", {"amount": 2}), "Both are paid.")
+tools = [Agent(model, tools=[pay]).as_tool(name="billing", description="Pays.")]
+"""
+
+
+def test_always_is_offered_for_a_sub_agents_tool(start, serve, tmp_path):
+    (tmp_path / "helper.py").write_text(HELPER)
+    terminal = start("run", serve(call("billing", task="Pay"), "Done."), "Go", "--tools", "helper.py")
+    terminal.answer("always pay", "a")
+    assert terminal.wait() == 0 and "Both are paid." in terminal.text
+
+
 def test_kill_ends_a_running_command_too(start, serve, tmp_path):
     terminal = start("run", serve(call("run_command", command="echo $$ > pid; exec sleep 100")), "Go")
     terminal.answer("[y]", "y")

@@ -5,8 +5,8 @@ import pytest
 
 from surefoot import Agent, Message, Response, Status, ToolCall, ToolContext, ToolOptions, ToolSpec, tool
 from surefoot.control import HelpRequest
-from surefoot.core import ConfigurationError, MemoryStore, ServerError, Stop, Usage
-from surefoot.harness import Modes
+from surefoot.core import ConfigurationError, MemoryStore, Pause, ServerError, Stop, Usage
+from surefoot.harness import Approval, Modes
 from surefoot.policies import Retry, TokenBudget, TokenBudgetPolicy
 from surefoot.stores.family import top_level
 from surefoot.testing import ScriptedModel
@@ -73,6 +73,59 @@ async def test_rounds_of_approval_pass_through_two_levels_and_fresh_agents(tmp_p
     assert (paid, result.text) == ([1, 2], "Denied: The user refused this call. Too much.")
     assert result.usage.total_tokens == (await fresh().run(session=session)).usage.total_tokens == 88
     assert all(len(info.session) <= 256 for info in await fresh().store.sessions())
+
+
+def payer(paid, *amounts, **options):
+    pay = tool(lambda amount: paid.append(amount) or "Paid.", name="pay", approval=True)
+    return Agent(model(*(ToolCall("pay", {"amount": n}) for n in amounts)), tools=[pay], **options)
+
+
+def delegator(part, tools, *names):
+    calls = [ToolCall(name, {"task": f"Task {number}"}) for number, name in enumerate(names)]
+    tools = [helper.as_tool(name=name, description="Pays.") for name, helper in tools.items()]
+    return Agent(model(*calls), tools=tools, extensions=[part] if part else [])
+
+
+async def answer(agent, result, always=None):
+    return await agent.run(session="s", decisions=[result.approvals[0].approve(always=always)])
+
+
+async def test_always_covers_that_sub_agents_tool_in_later_tasks_and_no_other():
+    paid, part = [], Approval()
+    tools = {"billing": caller(payer(paid, 1, 2)), "travel": caller(payer(paid, 3))}
+    agent = delegator(part, tools, "billing", "billing", "travel")
+    result = await answer(agent, await agent.run("Go", session="s"), "tool")
+    assert (paid, result.approvals[0].reason) == ([1, 2, 1, 2], "Asked by travel. Asked by ask.")
+    assert [str(rule) for rule in await part.rules(agent, "s")] == ["billing/ask/pay with any arguments"]
+    assert (await agent.run("Go", session="other")).approvals and paid == [1, 2, 1, 2]
+
+
+async def test_revoking_ends_a_rule_within_the_sub_agents_task():
+    paid, part = [], Approval()
+    agent = delegator(part, {"billing": payer(paid, 1, 1, 2, 1, extensions=[Approval()])}, "billing")
+    result = await answer(agent, await agent.run("Go", session="s"), "arguments")
+    assert paid == [1, 1]
+    await part.revoke(agent, "s", *await part.rules(agent, "s"))
+    assert (await answer(agent, result)).approvals and paid == [1, 1, 2]
+
+
+class AskAboutTwo:
+    def gate(self, context, call):
+        return Pause() if call.arguments["amount"] == 2 else None
+
+
+@pytest.mark.parametrize(("part", "gates"), [(Approval(), [AskAboutTwo()]), (None, [])])
+async def test_no_rule_answers_a_pause_or_holds_without_the_part(part, gates):
+    paid = []
+    agent = delegator(part, {"billing": payer(paid, 1, 2, extensions=gates)}, "billing")
+    assert (await answer(agent, await agent.run("Go", session="s"), "tool")).approvals and paid == [1]
+
+
+async def test_the_callers_deny_rules_reach_it_and_its_approve_rules_do_not():
+    paid = []
+    part = Approval(approve=[lambda call: True], deny=[lambda call: call.arguments.get("amount") == 13])
+    result = await delegator(part, {"billing": caller(payer(paid, 13, 1))}, "billing").run("Go")
+    assert (paid, result.approvals[0].call.arguments) == ([], {"amount": 1})
 
 
 async def test_after_a_crash_it_resumes_without_repeating_anything():

@@ -12,6 +12,7 @@ from rich.text import Text
 from surefoot.cli import terminal
 from surefoot.cli.keyboard import Keyboard
 from surefoot.core.result import Always, ApprovalRequest, Decision
+from surefoot.harness.callers import asker
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 
@@ -38,18 +39,19 @@ def show_request(request: ApprovalRequest) -> int:
 def decide(requests: Sequence[ApprovalRequest], keyboard: Keyboard) -> list[Decision]:
     """Ask about each. Raises `EOFError` if the user leaves them open."""
     decisions: list[Decision] = []
-    allowed: set[str] = set()
+    allowed: set[object] = set()
     for request in requests:
-        is_covered = request.call.name in allowed and _scope(request)
+        tool = asker(request.id, request.reason), request.call.name
+        is_covered = tool in allowed and _scope(request)
         decisions.append(request.approve() if is_covered else _ask(request, keyboard))
         if decisions[-1].always == "tool":
-            allowed.add(request.call.name)
+            allowed.add(tool)
     return decisions
 
 
 def _scope(request: ApprovalRequest) -> Always | None:
-    """What "always" would cover. No rule answers a gate that gives its own reason, or a sub-agent."""
-    if request.reason or "/" in request.id:
+    """What "always" would cover. No rule answers a gate that gives its own reason."""
+    if asker(request.id, request.reason) is None:
         return None
     return "arguments" if request.call.name == "run_command" else "tool"
 

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 from surefoot.core import Approve, Context, Deny, Entry
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
+from surefoot.core.result import Result
+from surefoot.harness.callers import Via, asker, judging
 from surefoot.harness.modes import SWITCH
 from surefoot.harness.views import HasStore, ask, replay, store_of
 
@@ -19,34 +21,42 @@ Predicate: TypeAlias = Callable[[ToolCall], object | Awaitable[object]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StandingRule:
-    """Approves calls of `tool`: those with exactly these `arguments`, or all if that is `None`."""
+    """Approves calls of `tool`: those with exactly these `arguments`, or all if that is `None`.
+
+    For a sub-agent's tool, `via` has the tool names of the sub-agents that lead to it.
+    """
 
     id: str
     tool: str
     arguments: Mapping[str, Any] | None = None
+    via: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         shown = "any arguments" if self.arguments is None else json.dumps(self.arguments, ensure_ascii=False)
-        return f"{self.tool} with {shown}"
+        return f"{'/'.join([*self.via, self.tool])} with {shown}"
 
 
 class _Rules:
     def __init__(self) -> None:
-        self.rules: dict[tuple[str, str | None], StandingRule] = {}
+        self.rules: dict[tuple[Via, str, str | None], StandingRule] = {}
+        self._reasons: dict[str, str] = {}
 
     def apply(self, entry: Entry) -> None:
         data = entry.data
-        if entry.kind == "decision" and data["approved"] and data["always"]:
-            # An id with a slash is a sub-agent's request, about a tool of its own.
-            if "/" not in data["id"] and data["name"] != SWITCH:
+        if entry.kind == "approval" and "/" in data["id"]:
+            self._reasons[data["id"]] = data["reason"]
+        elif entry.kind == "decision" and data["approved"] and data["always"]:
+            via = asker(data["id"], self._reasons.get(data["id"], ""))
+            if via is not None and data["name"] != SWITCH:
                 arguments = copy.deepcopy(data["arguments"]) if data["always"] == "arguments" else None
-                rule = StandingRule(id=data["id"], tool=data["name"], arguments=arguments)
-                self.rules[rule.tool, None if arguments is None else _canonical(arguments)] = rule
+                rule = StandingRule(id=data["id"], tool=data["name"], arguments=arguments, via=via)
+                self.rules[via, rule.tool, None if arguments is None else _canonical(arguments)] = rule
         elif entry.kind == "approval.revoke":
             self.rules = {key: rule for key, rule in self.rules.items() if rule.id != data["id"]}
 
-    def cover(self, call: ToolCall) -> bool:
-        return (call.name, None) in self.rules or (call.name, _canonical(call.arguments)) in self.rules
+    def cover(self, call: ToolCall, via: Via = ()) -> bool:
+        rules = self.rules
+        return (via, call.name, None) in rules or (via, call.name, _canonical(call.arguments)) in rules
 
 
 def _canonical(arguments: Mapping[str, Any]) -> str:
@@ -63,6 +73,7 @@ class Approval:
 
     A rule is a predicate on the call, sync or async. `deny` rules see every call and beat any approval;
     one that returns text gives the model that reason. `approve` rules see calls that need approval.
+    Standing and `deny` rules reach the calls of sub-agents too.
     """
 
     def __init__(self, *, approve: Sequence[Predicate] = (), deny: Sequence[Predicate] = ()) -> None:
@@ -86,10 +97,18 @@ class Approval:
         )
         await store_of(agent, session).post(session, Entry("approval.revoke", {"id": key}))
 
+    async def wrap_run(
+        self, context: Context, proceed: Callable[[], Awaitable[Result | None]]
+    ) -> Result | None:
+        async def judge(call: ToolCall, via: Via) -> Approve | Deny | None:
+            return await self._denial(call) or (Approve() if context.view(_Rules).cover(call, via) else None)
+
+        with judging(context, judge):
+            return await proceed()
+
     async def gate(self, context: Context, call: ToolCall) -> Approve | Deny | None:
-        for rule in self._deny:
-            if verdict := await ask(rule, call):
-                return Deny(verdict if isinstance(verdict, str) else "A rule forbids this call.")
+        if self._deny and (denial := await self._denial(call)):
+            return denial
         if not context.tools[call.name].approval:
             return None
         if context.view(_Rules).cover(call):
@@ -102,4 +121,10 @@ class Approval:
             )
             if verdict:
                 return Approve()
+        return None
+
+    async def _denial(self, call: ToolCall) -> Deny | None:
+        for rule in self._deny:
+            if verdict := await ask(rule, call):
+                return Deny(verdict if isinstance(verdict, str) else "A rule forbids this call.")
         return None

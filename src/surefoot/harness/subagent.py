@@ -16,6 +16,7 @@ from surefoot.core.context import ToolContext
 from surefoot.core.errors import require
 from surefoot.core.result import Result, Status
 from surefoot.core.tools import Tool
+from surefoot.harness import callers
 
 MAX_DEPTH = 5
 _MAX_NAME_LENGTH = 256
@@ -52,7 +53,7 @@ class _Calls:
 
 
 def delegate(
-    agent_for: Callable[[Store], Runner],
+    agent_for: Callable[[Store, object], Runner],
     *,
     name: str,
     description: str,
@@ -60,7 +61,7 @@ def delegate(
     read_only: bool,
     timeout: float | None,
 ) -> Tool:
-    """The tool behind `Agent.as_tool`. `agent_for` gives the agent to run for a caller with that store."""
+    """The tool behind `Agent.as_tool`. `agent_for` takes the caller's store and one more extension."""
     require(
         isinstance(description, str) and description.strip(),
         "description must say which tasks the calling model should hand to this agent.",
@@ -76,7 +77,13 @@ def delegate(
         require(_depth.get() < MAX_DEPTH, f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task yourself.")
         token = _depth.set(_depth.get() + 1)
         try:
-            return _report(name, await _run(agent_for(context.store), task, context))
+            agent = agent_for(context.store, callers.CallersRules())
+            session, has_begun = await _claim(agent.store, context)
+            with callers.descending(context, name, session) as has_rules:
+                # A rule is kept in one place, so that revoking it there ends it.
+                decisions = [replace(d, always=None) if has_rules else d for d in context.decisions]
+                result = await _run(agent, session, None if has_begun else task, decisions, context)
+            return _report(name, result)
         finally:
             _depth.reset(token)
 
@@ -91,12 +98,11 @@ def delegate(
     )
 
 
-async def _run(agent: Runner, task: str, context: ToolContext) -> Result:
-    session, has_begun = await _claim(agent.store, context)
+async def _run(
+    agent: Runner, session: str, task: str | None, decisions: Sequence[Decision], context: ToolContext
+) -> Result:
     try:
-        result = await agent.run(
-            None if has_begun else task, session=session, deps=context.deps, decisions=context.decisions
-        )
+        result = await agent.run(task, session=session, deps=context.deps, decisions=decisions)
         while result.status is Status.NEEDS_RESULTS:
             refusal = RuntimeError("Nobody can run this tool for a sub-agent. Go on without it.")
             refusals = {call.id: refusal for call in result.calls}
@@ -145,9 +151,7 @@ def _count(context: ToolContext, entries: Sequence[Entry]) -> None:
 
 def _report(name: str, result: Result) -> Any:
     if result.status is Status.NEEDS_APPROVAL:
-        raise ApprovalRequired(
-            [replace(one, reason=f"Asked by {name}. {one.reason}".strip()) for one in result.approvals]
-        )
+        raise ApprovalRequired([callers.asked_by(name, one) for one in result.approvals])
     if result.status is Status.NEEDS_HELP:
         return f"{name} did not finish, and needs help:\n\n{result.text}"
     if result.status is Status.PARTIAL:
