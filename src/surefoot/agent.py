@@ -69,6 +69,15 @@ class Agent:
         require(isinstance(control, Control | bool), "control takes True, False or a Control.")
         for option, value in (("tools", tools), ("extensions", extensions)):
             require(isinstance(value, list | tuple), f"{option} takes a list, as in {option}=[one, another].")
+        require(
+            isinstance(instructions or "", str), "instructions takes one string. Join several with newlines."
+        )
+        require(isinstance(name, str) and name, "name must be a string that is not empty.")
+        require(isinstance(tool_options, ToolOptions | None), "tool_options takes a ToolOptions(...).")
+        require(
+            isinstance(store, str | None) or (hasattr(store, "inbox") and not isinstance(store, type)),
+            'store takes a URL such as "sqlite:///runs.db", or a Store.',
+        )
         self.name = name
         model = resolve_model(model) if isinstance(model, str) else model
         require(

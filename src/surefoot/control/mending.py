@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -84,6 +85,8 @@ def _mend_text(
     if not raw:
         return "", "", []
     parsed = parse_tool_calls(raw, request.tools, results=_results(request))
+    if parsed.text != raw and parsed.text.strip() and _is_json(raw):
+        return raw, "", []  # Any markup is inside its strings, and so is data.
     for problem in parsed.problems if request.tools else ():
         if problem.kind == "cut_off":
             notes.append(Intervention("cut_off_call", problem.detail))
@@ -95,6 +98,13 @@ def _mend_text(
     if thought or not (parsed.calls or _has_broken_call(notes)):
         notes.append(Intervention("markup_removed", "reasoning" if thought else "markup"))
     return without_leftover_space(parsed.text, raw).rstrip(), thought, list(parsed.calls)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _call_in_reasoning(request: Request, reasoning: str) -> list[Intervention]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from surefoot.control.markup import repair_arguments
 from surefoot.core.context import Context
-from surefoot.core.errors import ConfigurationError, OutputError
+from surefoot.core.errors import ConfigurationError, OutputError, require
 from surefoot.core.extension import Continue, Step, Stop
 from surefoot.core.model import Request
 from surefoot.core.result import Result, Status
@@ -37,6 +37,10 @@ class TypedOutput:
     def __init__(self, kind: Any) -> None:
         import pydantic
 
+        require(
+            not isinstance(kind, dict | str),
+            "output takes a type, such as a pydantic model, a dataclass or a TypedDict, not a schema.",
+        )
         try:
             self._adapter = pydantic.TypeAdapter(kind)
             schema = without_titles(self._adapter.json_schema())
@@ -50,6 +54,7 @@ class TypedOutput:
             schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]
         # Providers want an object at the top.
         self._is_wrapped = schema.get("type") != "object"
+        self._choices = {choice for choice in schema.get("enum", ()) if isinstance(choice, str)}
         if self._is_wrapped:
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
         self._schema = schema | definitions
@@ -93,7 +98,8 @@ class TypedOutput:
     def _parse(self, text: str) -> Any:
         import pydantic
 
-        for value in _values(text):
+        values: Iterable[Any] = [text.strip()] if text.strip() in self._choices else _values(text)
+        for value in values:
             is_wrapper = self._is_wrapped and isinstance(value, dict) and value.keys() == {"value"}
             try:
                 return self._adapter.validate_json(json.dumps(value["value"] if is_wrapper else value))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from surefoot.control.coaching import is_small, review
 from surefoot.control.markup import Sanitizer
+from surefoot.control.markup.output import Delta
 from surefoot.control.markup.sanitizer import SanitizerStream
 from surefoot.control.mending import mend, without_leftover_space
 from surefoot.control.prompted import with_prompted_tools
@@ -57,6 +58,24 @@ def _opens_a_turn(request: Request) -> bool:
     return any(last.role == "user" and last.origin is None for last in request.messages[-1:])
 
 
+class _Unchanged:
+    """Passes text on until the first removal: in a reply that proves to be JSON, that is taken back."""
+
+    def __init__(self) -> None:
+        self._unsent: str | None = ""
+
+    def filter(self, chunk: str, events: list[Delta]) -> list[Delta]:
+        if self._unsent is None:
+            return []
+        self._unsent += chunk
+        for index, event in enumerate(events):
+            if not (isinstance(event, TextDelta) and self._unsent.startswith(event.text)):
+                self._unsent = None
+                return events[:index]
+            self._unsent = self._unsent[len(event.text) :]
+        return events
+
+
 class _CleanText:
     """Sanitizes one reply as it streams, and makes what went out equal to the mended reply's text."""
 
@@ -68,13 +87,17 @@ class _CleanText:
         self._raw: list[str] = []
         self._shown: list[str] = []
         self._blank = ""  # Leading white space, which is dropped if it only follows markup.
+        self._json: _Unchanged | None = None
 
     def feed(self, event: ModelEvent) -> Iterable[ModelEvent]:
         if isinstance(event, TextDelta):
             self._raw.append(event.text)
             if self._stream is None:
                 self._stream = Sanitizer(tools=self._request.tools).stream(**self._options)
+                self._json = _Unchanged() if self._options["hold"] and event.text.startswith("{") else None
             events = self._stream.feed(event.text)
+            if self._json:
+                events = self._json.filter(event.text, events)
             if self._shown and len(events) == 1 and isinstance(clean := events[0], TextDelta):
                 self._shown.append(clean.text)
                 return events

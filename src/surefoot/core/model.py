@@ -49,6 +49,10 @@ class Settings:
         """Return these settings, overridden by those that `other` sets."""
         if other is None:
             return self
+        require(
+            isinstance(other, Settings | Mapping),
+            'settings takes a Settings or a dict, such as {"temperature": 0}.',
+        )
         names = [item.name for item in fields(self)]
         given = {name: getattr(other, name) for name in names} if isinstance(other, Settings) else other
         for name in given:

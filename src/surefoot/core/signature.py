@@ -114,11 +114,16 @@ def _model_schema(name: str, arguments: list[inspect.Parameter]) -> tuple[dict[s
             f"Tool {name!r} has a parameter that JSON cannot express ({str(error).split('. ')[0]}). "
             "Use plain types, dataclasses or pydantic models, and pass other objects through deps=."
         ) from error
+    optional = set(schema["properties"]) - set(schema.get("required", ()))
 
     def validate(given: Mapping[str, Any]) -> dict[str, Any]:
         try:
             values = model.model_validate(given)
         except pydantic.ValidationError as error:
+            # Models write null for an argument that they mean to leave out.
+            refused = {item["loc"][0] for item in error.errors() if item["loc"]}
+            if unset := {key for key in refused & optional if given.get(str(key), "") is None}:
+                return validate({key: value for key, value in given.items() if key not in unset})
             raise InvalidArguments(explain(error)) from None
         return {item.name: getattr(values, key) for item, key in zip(arguments, fields, strict=True)}
 

@@ -18,6 +18,10 @@ from surefoot.core.threads import in_thread
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolOptions:
     """How an agent runs its tools.
@@ -33,7 +37,7 @@ class ToolOptions:
     max_result_length: int = 20_000
 
     def __post_init__(self) -> None:
-        require(self.timeout > 0, "timeout must be a positive number of seconds.")
+        require(_is_positive(self.timeout), "timeout must be a positive number of seconds.")
         require(self.concurrency >= 1, "concurrency must be at least 1.")
         require(self.max_result_length >= 500, "max_result_length must be at least 500 characters.")
 
@@ -62,7 +66,7 @@ class Tool:
             callable(function) or (function is None and spec is not None),
             f"A tool is a function or a ToolSpec, not {type(function).__name__}.",
         )
-        require(timeout is None or timeout > 0, "timeout must be a positive number of seconds.")
+        require(timeout is None or _is_positive(timeout), "timeout must be a positive number of seconds.")
         require(preview is None or callable(preview), "preview takes a function of the tool's arguments.")
         self.function = function
         self.preview = preview
@@ -127,8 +131,15 @@ async def invoke(tool: Tool, keywords: dict[str, Any], context: ToolContext) -> 
     keywords = keywords | dict.fromkeys(tool._contexts, context)
     if signature.is_async(function):
         return await function(**keywords)
-    value = await in_thread(lambda: function(**keywords))
+    value = await in_thread(lambda: _gathered(function(**keywords)))
+    if inspect.isasyncgen(value):
+        return [item async for item in value]
     return await value if inspect.isawaitable(value) else value
+
+
+def _gathered(value: Any) -> Any:
+    """A generator's body runs as it is read, which must happen off the event loop and within the timeout."""
+    return list(value) if inspect.isgenerator(value) else value
 
 
 async def preview_of(tool: Tool, arguments: dict[str, Any]) -> str:
