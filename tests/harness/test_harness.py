@@ -10,6 +10,7 @@ from surefoot import Agent, Harness, ToolCall, ToolContext, tool
 from surefoot.core import ConfigurationError
 from surefoot.harness import (
     DEFAULT_INSTRUCTIONS,
+    Approval,
     Compaction,
     Evaluators,
     FileMemory,
@@ -78,7 +79,7 @@ async def test_the_callers_extensions_wrap_the_parts_and_their_context_follows(o
 
     add_skill(folder)
     answers, model = [], ScriptedModel("No.", "Yes.")
-    harness = Harness(evaluators=[lambda context, answer: answer == "Yes."])
+    harness = Harness(evaluators=lambda context, answer: answer == "Yes.")
     await Agent(model, instructions="Mine.", extensions=[harness, Mine()][::order]).run("Go")
     text = model.requests[0].instructions
     assert text.startswith(DEFAULT_INSTRUCTIONS) and text.endswith("Greets people.\n\nMine.\nMy context.")
@@ -125,6 +126,8 @@ async def test_memory_works_in_plan_mode_in_the_folder_of_construction(folder, m
         (lambda: Harness(todo="yes"), "True, False or Todo"),
         (lambda: Harness(evaluators=[OpenTodos]), "an instance"),
         (lambda: Evaluators(OpenTodos(), max_iterations=0), "1 or more"),
+        (lambda: Harness(evaluators=lambda answer: True), r"function\(context, answer\)"),
+        (lambda: Approval(deny=[lambda context, call: True]), "lambda call"),
         (lambda: Compaction(threshold=80), "0.1 to 1"),
         (lambda: History(server_conversation="ignore"), '"warn"'),
         (lambda: Modes(Mode("a"), Mode("a")), "Rename one"),

@@ -14,7 +14,7 @@ from surefoot.core.messages import ToolCall
 from surefoot.core.result import Result
 from surefoot.harness.callers import Via, asker, judging
 from surefoot.harness.modes import SWITCH
-from surefoot.harness.views import HasStore, ask, replay, store_of
+from surefoot.harness.views import HasStore, ask, replay, store_of, takes
 
 Predicate: TypeAlias = Callable[[ToolCall], object | Awaitable[object]]
 
@@ -79,7 +79,7 @@ class Approval:
     def __init__(self, *, approve: Sequence[Predicate] = (), deny: Sequence[Predicate] = ()) -> None:
         for option, rules in (("approve", approve), ("deny", deny)):
             require(
-                isinstance(rules, list | tuple) and all(map(callable, rules)),
+                isinstance(rules, list | tuple) and all(takes(rule, 1) for rule in rules),
                 f'{option} takes a list of functions, as in {option}=[lambda call: call.name == "refund"].',
             )
         self._approve, self._deny = tuple(approve), tuple(deny)

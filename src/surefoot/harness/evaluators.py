@@ -17,7 +17,7 @@ from surefoot.core.result import Status
 from surefoot.harness.modes import ModeState
 from surefoot.harness.reminders import reminders
 from surefoot.harness.todo import TodoList
-from surefoot.harness.views import ask, boundary, offset
+from surefoot.harness.views import ask, boundary, offset, takes
 
 Verdict: TypeAlias = str | bool | None
 Evaluator: TypeAlias = Callable[[Context, str], Verdict | Awaitable[Verdict]]
@@ -47,7 +47,7 @@ class Evaluators:
 
     def __init__(self, *evaluators: Evaluator, max_iterations: int = 10, fresh_context: bool = False) -> None:
         require(
-            evaluators and all(callable(item) and not isinstance(item, type) for item in evaluators),
+            evaluators and all(takes(item, 2) and not isinstance(item, type) for item in evaluators),
             "Give one or more evaluators: function(context, answer), or an instance such as OpenTodos().",
         )
         require(

@@ -45,13 +45,15 @@ class Harness:
         skills: Skills | bool = True,
         search: WebSearch | bool = True,
         approval: Approval | bool = True,
-        evaluators: Evaluators | Sequence[Evaluator] | bool = False,
+        evaluators: Evaluators | Evaluator | Sequence[Evaluator] | bool = False,
         compaction: Compaction | bool = True,
         tracing: Tracing | bool = True,
     ) -> None:
         here = self.working_directory = real_folder(working_directory, "The working directory")
         if isinstance(instructions, bool):
             instructions = None if instructions else ""
+        if callable(evaluators):
+            evaluators = [evaluators]
         if isinstance(evaluators, Sequence):
             evaluators = Evaluators(*evaluators) if evaluators else False
         self.todo = _part("todo", todo, Todo)

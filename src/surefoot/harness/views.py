@@ -42,6 +42,19 @@ async def replay(agent: HasStore, session: str, factory: Callable[[], V]) -> V:
     return view
 
 
+def takes(function: object, count: int) -> bool:
+    """Whether a function of the user's can be called with so many arguments, as far as one can tell."""
+    if not callable(function):
+        return False
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in without a signature.
+        pass
+    return True
+
+
 async def ask(function: Callable[..., object], *arguments: object) -> object:
     """Call a function of the user's, sync or async."""
     value = function(*arguments)
