@@ -68,7 +68,7 @@ def test_an_outage_stops_a_replica_unless_it_fails_open(replica, valkey, model):
     valkey.stop()
     refused = ask(strict)
     assert (refused.status_code, ask(lenient).status_code, len(model.requests)) == (503, 200, 1)
-    assert "shared limits" in refused.json()["error"]["message"]
+    assert "shared limits" in refused.text and "with --fail-open" in refused.text
     logs = log_of(strict), log_of(lenient)
     assert "counts by itself" in logs[1]
     for text in (refused.text, *logs, " ".join(strict.args)):

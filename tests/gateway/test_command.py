@@ -54,6 +54,16 @@ def test_it_refuses_to_start_unsafely_or_on_a_taken_port(serve, tmp_path):
     assert (taken.returncode, "Choose another" in taken.stderr) == (1, True)
 
 
+def test_a_vendors_key_reaches_no_other_server(serve, http):
+    server = serve(lambda request: error(500, "Down") if request["model"] == "first" else "Hello")
+    flags = "--model", "first", "--fallback", "second", "--base-url", server.url, "--max-attempts", "1"
+    env = {name: value for name, value in os.environ.items() if name != "SUREFOOT_API_KEY"}
+    with command(*flags, env=env | {"OPENAI_API_KEY": "sk-for-openai-only"}) as process:
+        assert OpenAIClient(process.url, http, False).ask().text == "Hello"
+    assert [headers.get("authorization") for headers in server.headers] == [None, None]
+    assert "sk-for-openai-only" not in str((server.headers, server.paths, server.requests))
+
+
 def test_flags_set_the_policies(serve, http):
     server = serve(lambda request: error(500, "Down") if request["model"] == "first" else "Hello")
     flags = ["--model", "first", "--fallback", "second", "--base-url", server.url, "--timeout", "0"]

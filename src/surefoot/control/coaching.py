@@ -32,7 +32,17 @@ _ANSWER_OR_CALL = (
     "If the result above answers the question, answer it in plain words. "
     "If not, call the tool that gets the missing fact."
 )
-_PLEADS_NO_ACCESS = re.compile(r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)")
+_FROM_FAILURES = (
+    "Notes:\n{facts}\n\nQuestion: ",
+    "\nAnswer briefly. If the notes say that the thing asked about was not found, say so.",
+)
+_FROM_NOTHING = (
+    "",
+    "\n\n(Answer in one sentence. If you need a record for that, say that no record was found.)",
+)
+_SENTENCE_END = re.compile(r"\w{3}[.!:]\s|\d\.\s|\n")
+_FIELD = re.compile(r"[\s*-]*[\w ]{1,30}: ")
+PLEADS_NO_ACCESS = re.compile(r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)")
 
 
 def is_small(profile: Profile) -> bool:
@@ -50,15 +60,16 @@ def is_done(messages: Sequence[Message]) -> bool:
 def for_answering(messages: Sequence[Message]) -> list[Message]:
     """The facts and the task. Failures that were overcome would only draw an apology."""
     batches = batches_of(messages)
-    found = [index for index, batch in batches.items() if any(outcome.has_found for outcome in batch)]
-    beside_the_point = [
-        outcome.call.id
-        for index, batch in batches.items()
-        for outcome in batch
-        if found and not outcome.has_found and (outcome.is_invented or index < found[-1])
-    ]
-    has_found = any(o.has_found and not o.is_invented for o in chain(*batches.values()))
-    return restated(messages, without=beside_the_point, is_doubtful=bool(batches) and not has_found)
+    outcomes = list(chain(*batches.values()))
+    if found := [index for index, batch in batches.items() if any(outcome.has_found for outcome in batch)]:
+        overcome = [o.call for index, batch in batches.items() if index < found[-1] for o in batch]
+        idle = [o.call.id for o in outcomes if not o.has_found and (o.is_invented or o.call in overcome)]
+        return restated(messages, without=idle)
+    task = messages[turn_start(messages)].text.strip()
+    if not outcomes or _SENTENCE_END.search(task):  # The task may bring its own facts.
+        return restated(messages)
+    is_missing = task.endswith("?") and all(o.is_missing or o.is_invented for o in outcomes)
+    return restated(messages, frame=_FROM_NOTHING if is_missing else _FROM_FAILURES)
 
 
 def for_calling(request: Request) -> list[Message]:
@@ -73,10 +84,12 @@ def for_calling(request: Request) -> list[Message]:
     failures = [o for o in batches[latest] if not _is_fact(o) and not (o.is_invented and end == latest)]
     hint = _hint(request, failures)
 
-    task, facts = messages[start], defuse("\n".join(dict.fromkeys(map(_fact, chain(*known.values())))))
+    lines = dict.fromkeys(map(_fact, chain(*known.values())))
+    task, facts = messages[start], defuse("\n".join(lines))
     has_spoken = any(m.role == "assistant" and m.text and not m.calls for m in messages[start:end])
     is_short = len(task.text) <= _LONGEST_TASK
-    if 0 < len(facts) <= _MOST_FACTS and is_short and not has_spoken:
+    is_brief = 0 < len(facts) <= _MOST_FACTS and not any(map(_is_passage, lines))
+    if is_brief and is_short and not has_spoken:
         afresh = Message.user(f"{facts}\n\n", *task.parts, *_notes(messages[start : end + 1]))
         shown = [
             *messages[:start],
@@ -98,7 +111,7 @@ def review(request: Request, response: Response) -> tuple[Response, list[Interve
     if not response.calls:
         may_call = request.tools and request.settings.tool_choice != "none"
         is_first = turn_start(request.messages) == len(request.messages) - 1
-        is_refusal = may_call and is_first and _PLEADS_NO_ACCESS.search(response.text[:200])
+        is_refusal = may_call and is_first and PLEADS_NO_ACCESS.search(response.text[:200])
         return response, [Intervention("tools_ignored", "it pleaded no access")] if is_refusal else []
     outcomes = list(chain(*batches_of(request.messages).values()))
     kept: list[ToolCall] = []
@@ -136,6 +149,11 @@ def _is_fact(outcome: Outcome) -> bool:
 def _fact(outcome: Outcome) -> str:
     about = subject(outcome.call) or outcome.call.name
     return f"I already know this about {about}: {_in_words(outcome.result.content.strip())}"
+
+
+def _is_passage(fact: str) -> bool:
+    """Running text tends to hold the answer, and asking afresh would only invite more searches."""
+    return not all(_FIELD.match(line) for line in fact.splitlines()[1:])
 
 
 def _in_words(content: str) -> str:

@@ -22,6 +22,7 @@ from surefoot.models.schemas import may_call
 from surefoot.policies.base import no_response
 
 _NO_CALL = Objection("announcement", "the reply made no call", "A tool call is required. Call the tool now.")
+_CALL_ANOTHER = "You made that call before, and its result is above. Make a different tool call."
 
 
 class Outlet(Protocol):
@@ -98,6 +99,8 @@ class Asker:
         if response.finish_reason == "filtered":
             return None
         objection = judge(response, classifier=self.classifier if may_call(request) else None)
+        if objection and objection.kind == "repeat" and must_call(request):  # An answer would not do.
+            return replace(objection, feedback=_CALL_ANOTHER)
         return objection or (_NO_CALL if must_call(request) and not response.calls else None)
 
     def _again(self, request: Request, response: Response, objection: Objection) -> Request:

@@ -46,6 +46,18 @@ _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.SurefootError, 503, "unavailable"),
 )
 
+# Models and policies advise in Python's terms. A client is told the flags, as in our own errors.
+_FLAGS = {
+    "raise Timeout(total=...)": "raise the gateway's --timeout",
+    "raise Timeout(first_event=...)": "raise the gateway's --first-event-timeout",
+    "raise Timeout(idle=...)": "raise the gateway's --idle-timeout",
+    "raise RateLimit(tokens=...)": "raise the gateway's --token-rate-limit",
+    'use RateLimit(mode="wait")': "start the gateway without --no-wait",
+    "pass fail_open=True": "start the gateway with --fail-open",
+    "Raise it or reset it": "Raise the gateway's --token-budget",
+    "Check the API key": "Check the key that the gateway sends it. For --base-url, that is SUREFOOT_API_KEY",
+}
+
 
 def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
@@ -53,6 +65,8 @@ def refusal_for(error: Exception) -> Refusal:
     for kind, status, code in _KINDS:
         if isinstance(error, kind):
             message = str(error)
+            for option, flag in _FLAGS.items():
+                message = message.replace(option, flag)
             if isinstance(error, errors.ModelError):
                 message = f"The model behind the gateway failed. {message}"
                 if error.status and status < 500 and 400 <= error.status < 500:

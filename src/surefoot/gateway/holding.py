@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from surefoot.control import IntentClassifier
+from surefoot.control.coaching import PLEADS_NO_ACCESS
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 from surefoot.core.model import ModelEvent, Request, Response
 from surefoot.gateway.asking import Tally, must_call
@@ -12,7 +13,7 @@ from surefoot.gateway.outbox import Outbox
 from surefoot.gateway.writer import Writer
 from surefoot.models.schemas import may_call
 
-# An opening is held until it is this long or this old, and after that only while it reads as an announcement.
+# An opening is held until it is this long or this old, and after that only while it may be rejected.
 OPENING_LENGTH = 60
 OPENING_SECONDS = 0.2
 MAX_ANNOUNCEMENT_LENGTH = 300
@@ -80,7 +81,7 @@ class Holding:
             return self._release()
         if len(text) < OPENING_LENGTH and not self._is_overdue:
             self._timer = self._timer or asyncio.get_running_loop().call_later(OPENING_SECONDS, self._wake)
-        elif not self._classifier.classify(text).is_intent:
+        elif not (PLEADS_NO_ACCESS.search(text) or self._classifier.classify(text).is_intent):
             self._release()
         return None
 
