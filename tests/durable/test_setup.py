@@ -104,6 +104,13 @@ def test_a_task_keeps_its_session_however_the_file_is_saved_or_ordered(tmp_path,
     assert len({task.session for task in first}) == 4
 
 
+def test_old_line_ends_and_ids_from_a_data_frame_are_read_and_an_array_is_named(tmp_path):
+    tasks = tasks_in(tmp_path, '{"prompt": "A\u2028B", "id": 18.0}\r{"prompt": "C", "id": 19}')
+    assert [(t.line, t.session, t.prompt) for t in tasks] == [(1, "day-18", "A\u2028B"), (2, "day-19", "C")]
+    with pytest.raises(ConfigurationError, match="line 1: it begins a JSON array"):
+        tasks_in(tmp_path, '[\n{"prompt": "A"}\n]')
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ def read_tasks(path: Path) -> list[Task]:
     tasks: dict[str, Task] = {}
     seen: Counter[str] = Counter()
     stem = "".join(filter(str.isprintable, path.stem))[:60]
-    for number, line in enumerate(_text(path).split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", _text(path)), 1):
         if not (line := line.strip().lstrip("\ufeff")):  # Files that were joined have a mark each.
             continue
         try:
@@ -56,6 +57,8 @@ def _text(path: Path) -> str:
 
 
 def _fields(line: str) -> dict[str, Any]:
+    if line.startswith("["):
+        raise ValueError(f"it begins a JSON array. {_SHAPE}")
     try:
         value = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -75,6 +78,8 @@ def _session(fields: dict[str, Any], stem: str, seen: Counter[str]) -> str:
             digest = hashlib.sha256(fields["prompt"].encode(errors="surrogatepass")).hexdigest()[:16]
             seen[digest] += 1
             name = digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
+        elif isinstance(name, float) and name.is_integer() and abs(name) < 2**53:
+            name = int(name)  # As pandas writes a column that has gaps.
         session = f"{stem}-{name}" if type(name) in (str, int) and name != "" else None
     if not (isinstance(session, str) and 0 < len(session) <= 256 and session.isprintable()):
         raise ValueError("its id or session is no name. Use 1 to 190 printable characters.")
