@@ -89,3 +89,39 @@ async def test_a_larger_model_gets_the_plain_transcript_and_may_poll(context):
     _, asked, requests = await run("Wait", {"job": ["running", "done"]}, poll, poll, "Done.", context=context)
     assert asked == ["job", "job"]
     assert requests[2][:4] == requests[1] and requests[2][-1] == ("user", "Result of look:\ndone")
+
+
+async def test_a_passage_of_text_is_shown_with_a_reminder_of_the_task():
+    passage = "[server]\nport = 81"
+    _, _, requests = await run("Port of web?", {"web": passage}, calling(("look", "web")), "81")
+    assert requests[1][:2] == requests[0]
+    assert passage in requests[1][-1][1] and "Question: Port of web?" in requests[1][-1][1]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "is_missing"),
+    [
+        ("[]", True),
+        ("No host found.", True),
+        (KeyError("web"), True),
+        ("No", False),
+        ("No delays today.", False),
+        (PermissionError("locked by the admin"), False),
+        (TimeoutError("no reply"), False),
+    ],
+)
+async def test_only_a_missing_record_is_reported_as_one(outcome, is_missing):
+    def stubborn(request):
+        return calling(("look", "web")) if request["messages"][0]["role"] == "system" else "Done."
+
+    _, _, requests = await run("Is web late?", {"web": outcome}, stubborn)
+    last = requests[-1][-1][1]
+    assert ("no record was found" in last, str(outcome) in last) == (is_missing, not is_missing)
+
+
+async def test_a_first_reply_that_pleads_no_access_is_asked_once_more():
+    plea = "Sorry, I don't have access to your servers."
+    result, _, requests = await run("Port of web?", {"web": "81"}, plea, calling(("look", "web")), "81")
+    assert result.text == "81" and requests[1][1:] == [("user", "Port of web?\n\nCall a tool now.")]
+    result, _, requests = await run("Port of web?", {}, plea)
+    assert (result.text, len(requests)) == (plea, 2)

@@ -13,7 +13,9 @@ from surefoot.core.messages import Message, ToolCall, ToolResult
 _LONGEST_NOTICE = 200  # A longer result is content, whatever words it has.
 _NEVER_AGAIN = ("Denied", "OutcomeUnknown")
 _ERROR = re.compile(r"""\W*(?:error|failed)\b(?!["']?: ?(?:null|false|none|0|"")\W)""", re.I)
-_NOTHING = re.compile(r"\W*$|\W*(?:no|none|nothing|null)\b|.*(?:\bnot found|: ?\[\])", re.I)
+_MISSING = r"not ?found|\bno (?:\w+ ){0,2}(?:found|match|such|records?|results?|with|named|has)\b"
+_NOTHING = re.compile(rf'\[\]$|\{{"\w+": ?\[\](?:, ?"\w+": ?0)*\}}$|.{{0,60}}(?:{_MISSING})', re.I)
+_UNKNOWN = re.compile(rf"(?:Lookup|Key)Error|.*(?:unknown|not exist|{_MISSING})", re.I)
 _TEMPORARY = re.compile(r"temporar|again|retry|timed? ?out|busy|rate.?limit|\b(?:429|50[0234])\b", re.I)
 _MISTAKE = re.compile(
     r"(?:Lookup|Key|Value|Type|Permission|Found)Error|invalid|unknown|\b(?:not?|use|must)\b", re.I
@@ -34,13 +36,20 @@ class Outcome:
 
     @property
     def has_found(self) -> bool:
-        return not (self.has_failed or self._says(_NOTHING))
+        return not (self.has_failed or self.is_missing)
+
+    @property
+    def is_missing(self) -> bool:
+        """The tool worked, and what the call asked for is not there."""
+        return self._says(_UNKNOWN if self.has_failed else _NOTHING)
 
     @property
     def may_be_temporary(self) -> bool:
         """A failure that says so, or does not blame the call."""
         text = self.result.content[:_LONGEST_NOTICE]
-        return self.tries > 1 and bool(_TEMPORARY.search(text) or not _MISTAKE.search(text))
+        return self.tries > 1 and bool(
+            _TEMPORARY.search(text) or not (self.is_missing or _MISTAKE.search(text))
+        )
 
     @property
     def tries(self) -> int:

@@ -15,14 +15,10 @@ ASK_FOR_ANSWER = (
     "and say what is still unknown."
 )
 # What goes before and after the task.
-_FROM_FACTS = (
-    "Here is some information.\n\n{}\n\n"
+FROM_FACTS = (
+    "Here is some information.\n\n{facts}\n\n"
     "Use the information above, where it is relevant, to reply briefly to this:\n",
     "",
-)
-_FROM_DOUBTS = (
-    "Notes:\n{}\n\nQuestion: ",
-    "\nAnswer briefly. If the notes say that the thing asked about was not found, say so.",
 )
 
 
@@ -50,11 +46,11 @@ def turn_start(messages: Sequence[Message]) -> int:
 
 
 def restated(
-    messages: Sequence[Message], *, without: Collection[str] = (), is_doubtful: bool = False
+    messages: Sequence[Message], *, without: Collection[str] = (), frame: tuple[str, str] = FROM_FACTS
 ) -> list[Message]:
     """For a model that keeps imitating its own calls: the facts and then the task, with no call in sight.
 
-    `without` names calls to leave out, by id. `is_doubtful` says that the calls found nothing of use.
+    `without` names calls to leave out, by id.
     """
     if not any(message.results for message in messages):
         return list(messages)
@@ -62,8 +58,8 @@ def restated(
     earlier = [m for m in messages[:start] if m.role != "tool" and not m.calls and m.text != ASK_FOR_ANSWER]
     notes = [f"\n\n{m.text}" for m in messages[start + 1 :] if m.role == "user" and m.text != ASK_FOR_ANSWER]
     facts = "\n\n".join(dict.fromkeys(map(_fact, findings(messages, without=without))))
-    opening, closing = _FROM_DOUBTS if is_doubtful else _FROM_FACTS
-    content = (opening.format(defuse(facts)), *messages[start].parts, closing, *notes)
+    opening, closing = frame
+    content = (opening.format(facts=defuse(facts)), *messages[start].parts, closing, *notes)
     return [*earlier, Message.user(*filter(None, content))]
 
 
