@@ -44,11 +44,26 @@ async def record(site, name):
         site.open("model-refuses")
         with suppress(SurefootError):
             await fleet.run("Hello", session="failed")
+        (site.folder / "model-refuses").unlink()
         for session in ("approved", "cancelled", "continued", "failed"):
-            events = anonymous((await site.histories(session))[0].to_json_dict())["events"]
-            lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
-            with open(FOLDER / f"{name}-{session}.json", "x", encoding="utf-8") as file:
-                file.write(f'{{"events":[\n{lines}\n]}}\n')
+            await save(site, name, session)
+    await record_takeover(site, name)
+
+
+async def record_takeover(site, name):
+    with site:
+        dying = await site.worker()
+        await site.fleet.submit(script(("hold", {"gate": "taken"})), session="takeover")
+        await until(lambda: f"taken {dying.pid}" in site.notes("held"))
+    async with site.working():
+        await save(site, name, "takeover")
+
+
+async def save(site, name, session):
+    events = anonymous((await site.histories(session))[0].to_json_dict())["events"]
+    lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in events)
+    with open(FOLDER / f"{name}-{session}.json", "x", encoding="utf-8") as file:
+        file.write(f'{{"events":[\n{lines}\n]}}\n')
 
 
 if __name__ == "__main__":
