@@ -6,14 +6,14 @@ import math
 import statistics
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from benchmarks.cost.processes import ask, process
+from benchmarks.cost.processes import Failed, ask, process
 from benchmarks.cost.work import RESULT
 
 
@@ -127,9 +127,16 @@ def at_scale(url: str, folder: str) -> list[dict]:
             print(f"Measuring: {one.name}, {runs} x {steps} steps", file=sys.stderr)
             with process("worker", one.entry, url, folder, home=folder) as worker:
                 ask(worker, steps=3)
-                cost = ask(worker, steps=steps, together=runs)
-            row = {"name": one.name, "runs": runs, "steps": steps, "seconds": cost["cpu"] / steps}
-            rows.append(row | {"memory": cost["memory"], "results": runs * (steps - 1) * len(RESULT)})
+                row = {
+                    "name": one.name,
+                    "runs": runs,
+                    "steps": steps,
+                    "results": runs * (steps - 1) * len(RESULT),
+                }
+                with suppress(Failed):  # That is a finding too, and the row stays without figures.
+                    cost = ask(worker, steps=steps, together=runs)
+                    row |= {"seconds": cost["cpu"] / steps, "memory": cost["memory"]}
+            rows.append(row)
     return rows
 
 

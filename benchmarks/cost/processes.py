@@ -11,6 +11,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 
+class Failed(SystemExit):
+    """A contestant did not do its job. It has printed why."""
+
+
 @contextmanager
 def process(module: str, *arguments: str, home: str) -> Iterator[subprocess.Popen]:
     # No key, proxy, telemetry setting or skill of the user's may reach a contestant.
@@ -34,5 +38,5 @@ def server(folder: str) -> Iterator[str]:
 def ask(worker: subprocess.Popen, **job: object) -> dict[str, float]:
     print(json.dumps(job), file=worker.stdin, flush=True)
     if not (line := worker.stdout.readline()):
-        sys.exit(f"{worker.args[3]} failed at {job}.")
+        raise Failed(f"{worker.args[3]} failed at {job}.")
     return json.loads(line)

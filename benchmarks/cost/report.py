@@ -49,17 +49,14 @@ def _costs(figures: dict, titles: list[str], *, with_packages: bool = False) -> 
 
 
 def _scale(figures: dict) -> str:
-    rows = [
-        [
-            row["name"],
-            f"{row['runs']:,} × {row['steps']:,}",
-            f"{row['seconds'] * 1e3:.2f} ms",
-            f"{row['results'] / 1e6:.1f} MB",
-            f"{row['memory'] / 1e6:.1f} MB",
-            f"{row['memory'] / (row['runs'] * row['steps']) / 1e3:.0f} kB",
-        ]
-        for row in figures["scale"]
-    ]
+    rows = []
+    for row in figures["scale"]:
+        cpu = memory = each = "**failed**"
+        if "seconds" in row:
+            cpu, memory = f"{row['seconds'] * 1e3:.2f} ms", f"{row['memory'] / 1e6:.1f} MB"
+            each = f"{row['memory'] / (row['runs'] * row['steps']) / 1e3:.0f} kB"
+        size, results = f"{row['runs']:,} × {row['steps']:,}", f"{row['results'] / 1e6:.1f} MB"
+        rows.append([row["name"], size, cpu, results, memory, each])
     head = ["Client", "runs at once × steps", "CPU per step", "tool results", "peak memory added", "per step"]
     return table(head, rows)
 
