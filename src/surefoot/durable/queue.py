@@ -20,7 +20,7 @@ from surefoot.durable.connection import Connection
 from surefoot.durable.workflow import WAKE, WORKFLOW
 
 _PATIENCE = timedelta(seconds=20)
-_TASK_TIMEOUT = timedelta(seconds=3)  # A takeover may wait out two workflow tasks that a frozen worker took.
+_TASK_TIMEOUT = timedelta(seconds=5)  # A takeover may wait out two workflow tasks that a frozen worker took.
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
