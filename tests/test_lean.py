@@ -16,8 +16,8 @@ import pytest
 
 import surefoot
 from surefoot import Agent, Message, Request, ToolCall, ToolSpec, tool
-from surefoot.core import ToolResult, threads
-from surefoot.models import OpenAIChat, complete
+from surefoot.core import ModelConnectionError, ToolResult, threads
+from surefoot.models import OpenAIChat, complete, transport
 from surefoot.testing import ScriptedModel
 from tests.support.server import call
 
@@ -154,3 +154,12 @@ async def test_a_login_in_the_url_is_sent(serve):
     for url in (server.url, server.url.replace("://", "://me:pw@")):
         await complete(OpenAIChat("m", base_url=url), Request(messages=[Message.user("?")]))
     assert [headers.get("authorization") for headers in server.headers] == [None, "Basic bWU6cHc="]
+
+
+async def test_a_crowd_of_requests_gets_more_time_to_connect(serve, monkeypatch):
+    model, request = OpenAIChat("m", base_url=serve("Yes.").url), Request(messages=[Message.user("?")])
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT", 0)
+    with pytest.raises(ModelConnectionError, match="ConnectTimeout"):
+        await complete(model, request)
+    replies = await asyncio.gather(*(complete(model, request) for _ in range(100)))
+    assert {reply.text for reply in replies} == {"Yes."}

@@ -43,6 +43,10 @@ class Pool:
         self._lanes: list[Lane] = []
         self._tls: ssl.SSLContext | None = None
 
+    @property
+    def is_crowded(self) -> bool:
+        return len(self._lanes) > KEPT_CLIENTS
+
     def take(self) -> Lane:
         for lane in self._lanes:
             if lane.requests < REQUESTS_PER_CLIENT:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import httpx2
 
 CONNECT_TIMEOUT = 5.0
+CROWDED_CONNECT_TIMEOUT = 60.0
 
 
 def host_of(url: str) -> str:
@@ -89,7 +90,14 @@ class Endpoint:
         pool = await pool_for(self._route)
         lane = pool.take()
         try:
-            response = await _send(lane, request)
+            try:
+                response = await _send(lane, request)
+            except httpx2.ConnectTimeout:
+                if not pool.is_crowded:
+                    raise
+                # With so many requests under way, this event loop may be the slow one. Nothing was sent.
+                request.extensions["timeout"] = timeout | {"connect": CROWDED_CONNECT_TIMEOUT}
+                response = await _send(lane, request)
             try:
                 yield response
             finally:
