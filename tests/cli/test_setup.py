@@ -8,7 +8,6 @@ from surefoot import Agent
 from surefoot.cli.credentials import choose_model
 from surefoot.cli.instructions import folder_instructions
 from surefoot.cli.loading import load_tools
-from surefoot.cli.options import AgentOptions
 from surefoot.core import ConfigurationError, ModelError
 from tests.support.server import Raw, call, error
 
@@ -122,7 +121,7 @@ async def test_a_key_goes_only_to_the_server_that_it_is_for(serve, monkeypatch, 
     for name, value in (keys | more).items():
         monkeypatch.setenv(name, value.format(url=server.url))
     with pytest.raises(ModelError):
-        await Agent(choose_model(AgentOptions(model=model, base_url=server.url))).run("Hello")
+        await Agent(choose_model(model, server.url)).run("Hello")
     names = ("authorization", "x-api-key", "api-key")
     sent = {headers[name].split()[-1] for headers in server.headers for name in names if name in headers}
     assert server.headers and sent == ({expected} - {None})
