@@ -15,7 +15,7 @@ def calling(*calls):
     return f"<tool_call>{json.dumps(listed)}</tool_call>"
 
 
-async def run(task, outcomes, *script, context=8192):
+async def run(task, outcomes, *script, context=8192, more=()):
     """Returns the result, the keys that the tool got, and each request's messages as (role, text)."""
     asked = []
 
@@ -29,7 +29,7 @@ async def run(task, outcomes, *script, context=8192):
     with ModelServer(*script) as server:
         profile = Profile(native_tools=False, context_window=context)
         model = OpenAIChat("small", base_url=server.url, api_key="", profile=profile)
-        result = await Agent(model, tools=[look]).run(task)
+        result = await Agent(model, tools=[look, *more]).run(task)
     return result, asked, [[(m["role"], m["content"]) for m in r["messages"]] for r in server.requests]
 
 
@@ -125,3 +125,32 @@ async def test_a_first_reply_that_pleads_no_access_is_asked_once_more():
     assert result.text == "81" and requests[1][1:] == [("user", "Port of web?\n\nCall a tool now.")]
     result, _, requests = await run("Port of web?", {}, plea)
     assert (result.text, len(requests)) == (plea, 2)
+
+
+async def test_a_first_reply_that_blames_the_tools_is_asked_without_them():
+    task = "Ada orders the chairs. Who orders the chairs?"
+    result, _, requests = await run(task, {}, "The query cannot be answered with the provided tools.", "Ada.")
+    assert (result.text, requests[1]) == ("Ada.", [("user", task)])
+    result, _, requests = await run("What can you do?", {}, "The available tools are: look.")
+    assert (result.text, len(requests)) == ("The available tools are: look.", 1)
+
+
+@pytest.mark.parametrize(
+    ("task", "key", "is_withdrawn"),
+    [
+        ("Port of web?", "main site", True),
+        ("Port of web?", "web", False),
+        ("Restart web.", "main site", False),
+    ],
+)
+async def test_a_tool_that_fails_twice_on_made_up_values_is_withdrawn_from_a_question(
+    task, key, is_withdrawn
+):
+    def ports(service: str) -> str:
+        return "81"
+
+    wrong = calling(("look", key))
+    _, _, requests = await run(task, {key: KeyError(key)}, wrong, wrong, "Done.", more=[ports])
+    system, *rest = requests[2]
+    assert '"ports"' in system[1]
+    assert ('"look"' not in system[1], rest == [("user", task)]) == (is_withdrawn, is_withdrawn)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 
@@ -42,16 +42,27 @@ _FROM_NOTHING = (
 )
 _SENTENCE_END = re.compile(r"\w{3}[.!:]\s|\d\.\s|\n")
 _FIELD = re.compile(r"[\s*-]*[\w ]{1,30}: ")
-PLEADS_NO_ACCESS = re.compile(r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)")
+_EXCUSES = {
+    "tools_ignored": re.compile(r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)"),
+    "tools_blamed": re.compile(
+        r"\A(?=.*\b(?:cannot|can't|not|[Nn]one|lacks)\b)"
+        r".*\b(?:(?:provided|given|available) (?:tool|function)s|[Tt]he tool you|by the function)\b"
+    ),
+}
 
 
 def is_small(profile: Profile) -> bool:
     return profile.context_window is not None and profile.context_window <= _SMALL_CONTEXT
 
 
+def excuse(text: str) -> str | None:
+    """Whether a reply pleads that it has no tools, or that none of them fits."""
+    return next((kind for kind, cue in _EXCUSES.items() if cue.search(text[:200])), None)
+
+
 def is_done(messages: Sequence[Message]) -> bool:
     """Whether more calls would get the model nowhere."""
-    if _ends_with(messages, ASK_FOR_ANSWER):
+    if messages and messages[-1].origin == "harness" and messages[-1].text == ASK_FOR_ANSWER:
         return True
     latest = list(batches_of(messages).values())[-_MOST_FAILURES:]
     return len(latest) == _MOST_FAILURES and not any(outcome.has_found for outcome in chain(*latest))
@@ -65,19 +76,39 @@ def for_answering(messages: Sequence[Message]) -> list[Message]:
         overcome = [o.call for index, batch in batches.items() if index < found[-1] for o in batch]
         idle = [o.call.id for o in outcomes if not o.has_found and (o.is_invented or o.call in overcome)]
         return restated(messages, without=idle)
-    task = messages[turn_start(messages)].text.strip()
-    if not outcomes or _SENTENCE_END.search(task):  # The task may bring its own facts.
+    start = turn_start(messages)
+    task = messages[start].text.strip()
+    has_own_facts = bool(_SENTENCE_END.search(task))
+    is_missing = (
+        task.endswith("?") and not has_own_facts and all(o.is_missing or o.is_invented for o in outcomes)
+    )
+    if _follows_excuse(messages):
+        return [*messages[:start], Message.user(*messages[start].parts, *_FROM_NOTHING[1:] * is_missing)]
+    if has_own_facts or not outcomes:
         return restated(messages)
-    is_missing = task.endswith("?") and all(o.is_missing or o.is_invented for o in outcomes)
     return restated(messages, frame=_FROM_NOTHING if is_missing else _FROM_FAILURES)
 
 
-def for_calling(request: Request) -> list[Message]:
-    """The task with what is known, followed by the failures since then."""
+def for_calling(request: Request) -> Request:
     messages = request.messages
     if not (batches := batches_of(messages)):
-        is_refusal = _ends_with(messages, ASK_FOR_CALL) and messages[-2].role == "assistant"
-        return [*messages[:-2], messages[-1]] if is_refusal else list(messages)
+        return replace(
+            request, messages=[*messages[:-2], messages[-1]] if _follows_excuse(messages) else messages
+        )
+    outcomes, start = list(chain(*batches.values())), turn_start(messages)
+    others = [tool for tool in request.tools if tool.name not in {o.call.name for o in outcomes}]
+    is_lost = all(o.made_up and not o.has_found for o in outcomes) and len(batches) >= min(
+        2, outcomes[-1].tries
+    )
+    # Only for a question: an order would send it to another tool that acts.
+    if is_lost and others and messages[start].text.rstrip().endswith("?") and messages[-1].role == "tool":
+        return replace(request, messages=messages[: start + 1], tools=others)
+    return replace(request, messages=_with_facts(request, batches))
+
+
+def _with_facts(request: Request, batches: Mapping[int, Sequence[Outcome]]) -> list[Message]:
+    """The task with what is known, followed by the failures since then."""
+    messages = request.messages
     start, latest = turn_start(messages), max(batches)
     known = {index: [o for o in batch if _is_fact(o)] for index, batch in batches.items()}
     end = max((index for index in batches if known[index]), default=start)
@@ -106,13 +137,13 @@ def for_calling(request: Request) -> list[Message]:
 def review(request: Request, response: Response) -> tuple[Response, list[Intervention]]:
     """Drops the calls that were made before in this turn, as they might have side effects.
 
-    Also notes a first reply that pleads to have no tools.
+    Also notes a first reply that is an excuse.
     """
     if not response.calls:
         may_call = request.tools and request.settings.tool_choice != "none"
         is_first = turn_start(request.messages) == len(request.messages) - 1
-        is_refusal = may_call and is_first and PLEADS_NO_ACCESS.search(response.text[:200])
-        return response, [Intervention("tools_ignored", "it pleaded no access")] if is_refusal else []
+        kind = excuse(response.text) if may_call and is_first else None
+        return response, [Intervention(kind, "the reply was an excuse")] if kind else []
     outcomes = list(chain(*batches_of(request.messages).values()))
     kept: list[ToolCall] = []
     notes = []
@@ -129,8 +160,10 @@ def review(request: Request, response: Response) -> tuple[Response, list[Interve
     return replace(response, message=replace(response.message, parts=parts), finish_reason=reason), notes
 
 
-def _ends_with(messages: Sequence[Message], note: str) -> bool:
-    return len(messages) > 1 and messages[-1].origin == "harness" and messages[-1].text == note
+def _follows_excuse(messages: Sequence[Message]) -> bool:
+    return turn_start(messages) == len(messages) - 3 and bool(
+        excuse(messages[-2].text) and messages[-1].origin
+    )
 
 
 def _hint(request: Request, failures: Sequence[Outcome]) -> str:

@@ -23,6 +23,13 @@ class Objection:
     feedback: str
 
 
+_COACHED = {
+    "repeated_call": Objection("repeat", "the reply only repeated earlier calls", ASK_FOR_ANSWER),
+    "tools_ignored": Objection("announcement", "the reply ignored the tools", ASK_FOR_CALL),
+    "tools_blamed": Objection("announcement", "the reply only said that no tool fits", ASK_FOR_ANSWER),
+}
+
+
 def judge(response: Response, *, classifier: IntentClassifier | None) -> Objection | None:
     """`None` accepts the reply. Without a classifier announcements pass, as suits a model with no tools."""
     if broken := [note.detail for note in response.interventions if note.kind in BROKEN_CALL_KINDS]:
@@ -30,10 +37,8 @@ def judge(response: Response, *, classifier: IntentClassifier | None) -> Objecti
         return Objection("broken_call", details, _BROKEN.format(details=details))
     if response.calls:
         return None
-    if any(note.kind == "repeated_call" for note in response.interventions):
-        return Objection("repeat", "the reply only repeated earlier calls", ASK_FOR_ANSWER)
-    if any(note.kind == "tools_ignored" for note in response.interventions):
-        return Objection("announcement", "the reply ignored the tools", ASK_FOR_CALL)
+    if coached := [_COACHED[note.kind] for note in response.interventions if note.kind in _COACHED]:
+        return coached[0]
     if not response.text.strip():
         return Objection("empty", "the reply was empty", _EMPTY)
     if classifier and response.finish_reason != "length" and classifier.classify(response.text).is_intent:

@@ -24,11 +24,15 @@ _MISTAKE = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`is_invented` means that none of the call's values came from the user or from an earlier result."""
+    """`made_up` is the share of the call's words that came from neither the user nor an earlier result."""
 
     call: ToolCall
     result: ToolResult
-    is_invented: bool
+    made_up: float
+
+    @property
+    def is_invented(self) -> bool:
+        return self.made_up == 1
 
     @property
     def has_failed(self) -> bool:
@@ -73,7 +77,7 @@ def batches_of(messages: Sequence[Message]) -> dict[int, list[Outcome]]:
         if pairs := [
             (calls[result.call_id], result) for result in message.results if result.call_id in calls
         ]:
-            batches[index] = [Outcome(call, result, _is_invented(call, heard)) for call, result in pairs]
+            batches[index] = [Outcome(call, result, _made_up(call, heard)) for call, result in pairs]
             # An error that quotes an invented value does not make it real.
             for call, result in pairs:
                 heard |= _words(result.content) - _words(subject(call))
@@ -86,9 +90,9 @@ def subject(call: ToolCall) -> str:
     return ", ".join(value[:100] for value in values)
 
 
-def _is_invented(call: ToolCall, heard: set[str]) -> bool:
+def _made_up(call: ToolCall, heard: set[str]) -> float:
     words = _words(subject(call))
-    return bool(words) and heard.isdisjoint(words)
+    return len(words - heard) / max(1, len(words))
 
 
 def _words(text: str) -> set[str]:

@@ -33,7 +33,8 @@ def with_prompted_tools(request: Request, profile: Profile) -> Request:
     if choice == "none" or (is_coached and not is_forced and coaching.is_done(messages)):
         return replace(plain, messages=_as_prose(coaching.for_answering(messages)))
     if is_coached:
-        messages = coaching.for_calling(request)
+        coached = coaching.for_calling(request)
+        request, messages = request if is_forced else coached, list(coached.messages)
 
     schema = None  # It would keep the model from writing a call.
     if is_forced:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from surefoot.control import IntentClassifier
-from surefoot.control.coaching import PLEADS_NO_ACCESS
+from surefoot.control.coaching import excuse
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 from surefoot.core.model import ModelEvent, Request, Response
 from surefoot.gateway.asking import Tally, must_call
@@ -81,7 +81,7 @@ class Holding:
             return self._release()
         if len(text) < OPENING_LENGTH and not self._is_overdue:
             self._timer = self._timer or asyncio.get_running_loop().call_later(OPENING_SECONDS, self._wake)
-        elif not (PLEADS_NO_ACCESS.search(text) or self._classifier.classify(text).is_intent):
+        elif not (excuse(text) or self._classifier.classify(text).is_intent):
             self._release()
         return None
 
