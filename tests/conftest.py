@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -9,6 +10,11 @@ from tests.support.server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
