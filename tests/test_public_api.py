@@ -16,9 +16,12 @@ from pathlib import Path
 import typer
 
 import surefoot
+from surefoot.agent import RunOptions
 from surefoot.cli.app import app
+from surefoot.gateway.app import ROUTES
 
 PINNED = Path(__file__).with_name("public_api.txt")
+HANDED_OUT = {"Context", "ToolContext", "RunStream", "SanitizerStream"}  # Their constructors are not public.
 
 
 def signature(function):
@@ -38,11 +41,13 @@ def describe_class(name, kind):
         yield f"{name} < {', '.join(base.__name__ for base in kind.__bases__)}"
     else:
         has_init = any("__init__" in vars(base) and not vars(base).get("_is_protocol") for base in ours)
-        yield name + (signature(kind.__init__) if has_init else "")
+        yield name + (signature(kind.__init__) if has_init and kind.__name__ not in HANDED_OUT else "")
     fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     members = {key for base in ours for key in vars(base) if not key.startswith("_")}
+    for base in ours:
+        members.update(re.findall(r"\bself\.([a-z]\w*)(?:: [^=\n]+)? = ", inspect.getsource(base)))
     for key in sorted(members - fields - set(getattr(kind, "__members__", ()))):
-        member = getattr(kind, key)
+        member = getattr(kind, key, None)
         yield f"{name}.{key}" + (signature(member) if inspect.isroutine(member) and callable(member) else "")
 
 
@@ -63,8 +68,22 @@ def flags(name, command):
         yield from flags(f"{name} {key}", inner)
 
 
+def spelled(pattern):
+    """Names that are plain strings in the source."""
+    files = Path(surefoot.__file__).parent.rglob("*.py")
+    return sorted({name for file in files for name in re.findall(pattern, file.read_text(encoding="utf-8"))})
+
+
 def surface():
-    return "\n".join([*names(), *flags("surefoot", typer.main.get_command(app))]) + "\n"
+    lines = [
+        *names(),
+        f"run options: {' '.join(RunOptions.__annotations__)}",
+        *flags("surefoot", typer.main.get_command(app)),
+        *(f"{method} {route}" for route, method in ROUTES.items()),
+        *(f"${name}" for name in spelled(r"SUREFOOT_[A-Z_]+")),
+        *(f"intervention {kind}" for kind in spelled(r'(?:intervene|Intervention)\(\s*"(\w+)"')),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def test_the_public_surface_is_as_pinned():

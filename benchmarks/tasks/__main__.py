@@ -43,7 +43,7 @@ def parse():
     add("--max-tokens", type=int, default=Limits().max_tokens)
     add("--max-steps", type=int, default=Limits().max_steps)
     add("--time-limit", type=int, default=1800, metavar="SECONDS", help="For one task.")
-    add("--results", type=Path, default=HERE / "results", metavar="FOLDER")
+    add("--results-dir", dest="results", type=Path, default=HERE / "results", metavar="FOLDER")
     add("--report", action="store_true", help="Print the table of kept results, and run nothing.")
     return parser.parse_args()
 

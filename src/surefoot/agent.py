@@ -11,7 +11,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from surefoot.control.extension import Control
 from surefoot.control.output import TypedOutput
-from surefoot.control.paging import Paging
+from surefoot.control.paging import READER, Paging
 from surefoot.core import intake, records
 from surefoot.core.context import RunState
 from surefoot.core.conversation import Conversation, ConversationCache
@@ -111,7 +111,12 @@ class Agent:
             tool_options=options,
             extensions=parts,
         )
-        toolbox([*self._setup.tools.values(), *listed])  # A clash of names fails here, not in a run.
+        # A clash of names fails here, not in a run.
+        require(
+            READER not in toolbox([*self._setup.tools.values(), *listed]),
+            f"{READER!r} is the tool that pages through long results. "
+            "Rename yours with tool(function, name=...).",
+        )
         self._lifetime = Lifetime(parts)
         self._entered: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[None]]] = {}
         self._conversations = ConversationCache(self.store)

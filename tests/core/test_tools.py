@@ -1,7 +1,9 @@
 import asyncio
 import contextvars
 import enum
+import errno
 import functools
+import itertools
 import threading
 from dataclasses import dataclass
 from typing import Annotated
@@ -96,6 +98,8 @@ async def test_methods_partials_and_callable_objects():
         (["forecast"], "function or a ToolSpec"),
         ([ToolSpec("t", "", {"type": "thing"})], "invalid JSON Schema"),
         (forecast, "takes a list"),
+        ([Agent(ScriptedModel())], "as_tool"),
+        ([tool(forecast, name="read_result")], "Rename yours"),
     ],
 )
 def test_bad_tools_fail_at_construction(tools, hint):
@@ -215,10 +219,27 @@ async def test_a_forced_choice_relaxes_after_one_round():
 
 
 async def test_polling_whose_result_changes_is_progress_and_a_cycle_is_not():
-    ticks = iter(range(100))
+    ticks = itertools.cycle(["queued", "running"])
     tools = [tool(lambda: next(ticks), name="poll"), tool(lambda n: "same", name="look")]
     polling = ScriptedModel(*[ToolCall("poll")] * 9, "Done.")
     assert (await Agent(polling, tools=tools).run("Go")).interventions == []
     cycle = ScriptedModel(*[ToolCall("look", {"n": n % 2}) for n in range(9)])
     result = await Agent(cycle, tools=tools).run("Go")
     assert (result.status, result.steps) == (Status.NEEDS_HELP, 6)
+
+
+class NoSuchNote(FileNotFoundError):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(NoSuchNote("a"), "file_not_found"), (OSError(errno.ENOSPC, "full"), "resource_exhausted")],
+)
+async def test_a_failure_is_typed_by_the_bases_and_code_of_its_exception(error, kind):
+    def save():
+        raise error
+
+    agent = Agent(ScriptedModel(ToolCall("save"), "It failed."), tools=[save])
+    log = await agent.store.read((await agent.run("Go")).session)
+    assert [entry.data["type"] for entry in log if entry.kind == "control.violation"] == [kind]

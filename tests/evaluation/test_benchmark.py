@@ -55,7 +55,7 @@ def test_a_contestant_recovers_from_a_failing_tool_and_resumes(name, serve, tmp_
     (tmp_path / "suite.yaml").write_text(SUITE)
     server = serve(calling, calling, answering, routes={"/props": Raw(PROPS)})
     command = [sys.executable, "-m", "benchmarks.tasks", name, "--url", server.url]
-    command += ["--suite", tmp_path / "suite.yaml", "--results", tmp_path]
+    command += ["--suite", tmp_path / "suite.yaml", "--results-dir", tmp_path]
     for _ in range(2):
         done = subprocess.run(
             command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300

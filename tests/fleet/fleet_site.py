@@ -63,7 +63,7 @@ class Site:
 
     @asynccontextmanager
     async def working(self, patience=180, **options):
-        task = asyncio.create_task(self.fleet.work(**{"drain": 0, **options}))
+        task = asyncio.create_task(self.fleet.work(**{"drain_timeout": 0, **options}))
         try:
             async with asyncio.timeout(patience):
                 yield

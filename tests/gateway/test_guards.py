@@ -18,7 +18,7 @@ BODY = {"model": "any", "messages": QUESTION}
 
 
 def test_the_key_guards_all_but_health(front, http, sdk):
-    gateway = front(ANSWER, api_key="secret")
+    gateway = front(ANSWER, gateway_key="secret")
     client = sdk(gateway.url, http, False, key="wrong")
     with pytest.raises(client.errors.AuthenticationError):
         client.ask()
@@ -150,7 +150,8 @@ def test_interventions_are_reported_and_content_only_on_request(front, http, cap
 
 
 @pytest.mark.parametrize(
-    "options", [{"api_key": ""}, {"allowed_hosts": "a"}, {"allowed_origins": ["*"]}, {"max_concurrency": 0}]
+    "options",
+    [{"gateway_key": ""}, {"allowed_hosts": "a"}, {"allowed_origins": ["*"]}, {"max_concurrency": 0}],
 )
 def test_bad_options_fail_at_construction(options):
     with pytest.raises(ConfigurationError):

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from surefoot import Agent, Harness, ToolCall, ToolContext, tool
-from surefoot.core import ConfigurationError
+from surefoot.core import ConfigurationError, Stop
 from surefoot.harness import (
     DEFAULT_INSTRUCTIONS,
     Approval,
@@ -157,6 +157,19 @@ async def test_injected_messages_arrive_before_the_next_call_and_hold_the_run_op
     results, note = model.requests[1].messages[-2:]
     assert (len(results.results), note.text, note.origin) == (2, "From the tool.", "harness")
     assert model.requests[2].messages[-1].text == "From the application."
+
+
+@pytest.mark.parametrize(("max_steps", "text"), [(5, "Two."), (1, "One.")])
+async def test_a_message_that_waits_holds_off_a_stop_while_steps_are_left(max_steps, text):
+    class Ender:
+        async def after_step(self, context, step):
+            if context.steps == 1:
+                await agent.send("One more thing.", session="s")
+            return Stop(step.response.text)
+
+    agent = Agent(ScriptedModel("One.", "Two."), extensions=[Ender()], max_steps=max_steps)
+    assert (await agent.run("Go", session="s")).text == text
+    assert len(await agent.store.inbox("s")) == (text == "One.")
 
 
 async def with_server_conversation(choice, field):

@@ -43,7 +43,6 @@ async def test_write_read_list_search_replace_delete(memory):
     assert (await do("memory_read", name="trip/plan.md")).endswith("no note trip/plan.md. The notes: b.")
     assert "at most 1 MB" in await do("memory_write", name="b", text="x" * 1_000_001)
     assert await do("memory_read", name="b") == "x"
-    assert memory.tool_names == tuple(tool.name for tool in memory.tools)
 
 
 async def test_no_file_is_made_until_a_note_is_written(memory, tmp_path):

@@ -178,7 +178,7 @@ class Count:
 
 class Stuck:
     def after_step(self, context, step):
-        request = HelpRequest("Stuck", [], "No key.", [])
+        request = HelpRequest(title="Stuck", tried=[], problem="No key.", suggestions=[])
         return Stop(request.render(), status=Status.NEEDS_HELP, help=request)
 
 

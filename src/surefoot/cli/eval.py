@@ -52,7 +52,7 @@ MaxTokens = Annotated[int, typer.Option("--max-tokens", min=1, help="The longest
 Results = Annotated[
     Path | None,
     typer.Option(
-        "--results", metavar="FOLDER", help="For results and transcripts. Default: your data folder."
+        "--results-dir", metavar="FOLDER", help="For results and transcripts. Default: your data folder."
     ),
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Run tasks again that have a result.")]

@@ -74,7 +74,7 @@ def serve(
     base_url: BaseURL = None,
     host: Host = "127.0.0.1",
     port: Port = 8400,
-    api_key: Key = None,
+    gateway_key: Key = None,
     allow_host: Hosts = None,
     allow_origin: Origins = None,
     log_content: LogContent = False,
@@ -138,7 +138,7 @@ def serve(
         _described(choose_model(model, base_url), no_native_tools, opens_reasoning),
         policies=policies,
         max_nudges=max_nudges,
-        api_key=api_key,
+        gateway_key=gateway_key,
         allowed_hosts=[*(allow_host or ()), *([] if ":" in host or not host else [host])],
         allowed_origins=allow_origin or (),
         max_body_bytes=max_body_mb * 2**20,
@@ -146,7 +146,7 @@ def serve(
         log_content=log_content,
     )
     _log_to_stderr()
-    server.run(gateway, server.listen(host, port, has_key=api_key is not None), drain=drain_timeout)
+    server.run(gateway, server.listen(host, port, has_key=gateway_key is not None), drain=drain_timeout)
     return 0
 
 

@@ -37,7 +37,9 @@ def worker(
     _log_to_stderr()
     if loaded.name == "agent" and options.queue is None:
         logger.warning("Agents without a name share one queue. If you have several, give each a name=.")
-    asyncio.run(_until_signalled(fleet.work(concurrency=concurrency, drain=drain_timeout), drain_timeout))
+    asyncio.run(
+        _until_signalled(fleet.work(concurrency=concurrency, drain_timeout=drain_timeout), drain_timeout)
+    )
     return 0
 
 

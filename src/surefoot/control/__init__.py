@@ -1,25 +1,53 @@
 """Hardening components. Each is usable on its own."""
 
-from surefoot.control.budget import QueryComplexity, StepBudget
+from surefoot.control.budget import BudgetStatus, QueryComplexity, StepBudget
 from surefoot.control.extension import Control
-from surefoot.control.extractor import BufferExtractor, Finding
-from surefoot.control.frustration import FrustrationTracker, HelpRequest, Violation, ViolationType
-from surefoot.control.intent import IntentClassifier, IntentCues
-from surefoot.control.markup import Sanitizer, parse_tool_calls, sanitize
+from surefoot.control.extractor import BufferExtractor, Extraction, Finding
+from surefoot.control.frustration import (
+    FrustrationResult,
+    FrustrationTracker,
+    HelpRequest,
+    Violation,
+    ViolationCategory,
+    ViolationType,
+)
+from surefoot.control.intent import IntentClassifier, IntentCues, IntentResult
+from surefoot.control.markup import (
+    CallProblem,
+    ParsedCalls,
+    ParseStatus,
+    Sanitized,
+    Sanitizer,
+    SanitizerStream,
+    defuse,
+    parse_tool_calls,
+    sanitize,
+)
 
 __all__ = [
+    "BudgetStatus",
     "BufferExtractor",
+    "CallProblem",
     "Control",
+    "Extraction",
     "Finding",
+    "FrustrationResult",
     "FrustrationTracker",
     "HelpRequest",
     "IntentClassifier",
     "IntentCues",
+    "IntentResult",
+    "ParseStatus",
+    "ParsedCalls",
     "QueryComplexity",
+    "Sanitized",
     "Sanitizer",
+    "SanitizerStream",
     "StepBudget",
     "Violation",
+    "ViolationCategory",
     "ViolationType",
+    "defuse",
     "parse_tool_calls",
     "sanitize",
 ]

@@ -13,12 +13,13 @@ from surefoot.control.frustration import FrustrationTracker, Violation, Violatio
 from surefoot.control.intent import IntentClassifier
 from surefoot.control.judge import Objection, judge
 from surefoot.control.markup import defuse, sanitize
-from surefoot.control.progress import Progress, fingerprint, violation_of
+from surefoot.control.progress import Progress, violation_of
 from surefoot.control.repair import Repair
 from surefoot.core.context import Context
 from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, require
 from surefoot.core.extension import Continue, Step, Stop
 from surefoot.core.model import Model, Request, Response
+from surefoot.core.options import require_count
 from surefoot.core.result import Result, Status
 
 SYNTHESIS_TRIES = 2
@@ -48,7 +49,11 @@ class Control:
         budget: Callable[..., StepBudget] = StepBudget,
         tracker: Callable[..., FrustrationTracker] = FrustrationTracker,
     ) -> None:
-        require(max_nudges >= 0, "max_nudges must be 0 or more.")
+        require_count("max_nudges", max_nudges, least=0)
+        require(
+            not isinstance(classifier, type) and not isinstance(extractor, type),
+            "classifier and extractor take an instance, such as IntentClassifier(), not a class.",
+        )
         require(
             callable(budget) and callable(tracker),
             "budget and tracker take a factory, such as functools.partial(StepBudget, simple_ratio=0.6).",
@@ -84,7 +89,7 @@ class Control:
             if not synthesis.findings(context.turn):
                 raise
             # The log gets no ending, so resuming the session tries the model again.
-            context.intervene("fallback", str(error))
+            context.intervene("partial_answer", str(error))
             text = synthesis.fallback_text(self._extractor, context.turn)
             return context.result(Status.PARTIAL, text, error=error)
 
@@ -129,10 +134,9 @@ class Control:
     ) -> Continue | Stop | None:
         assert step.response
         calls, feedback = step.response.calls, objection.feedback if objection else ""
-        good = {fingerprint(c, r) for c, r in zip(calls, step.results, strict=True) if r.error is None}
-        if not (new := good - context.view(Progress).seen):
+        if not (new := context.view(Progress).news(calls, step.results)):
             return self._after_violation(context, violation_of(calls, step.results), feedback)
-        context.record("control.progress", {"seen": sorted(new)})
+        context.record("control.progress", {"seen": new})
         return self._go_on(context, feedback, is_progress=True)
 
     def _after_violation(
@@ -169,7 +173,7 @@ class Control:
         if context.steps < context.max_steps and context.view(Progress).synthesis_tries < SYNTHESIS_TRIES:
             context.intervene("synthesis", reason)
             return Continue(synthesis.ASK_FOR_ANSWER)
-        context.intervene("fallback", reason)
+        context.intervene("partial_answer", reason)
         error = RunIncomplete(
             f"The model gave no answer in {context.steps} steps: {reason}. "
             "Send another prompt to go on, raise max_steps, or try another model."

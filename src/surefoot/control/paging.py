@@ -13,6 +13,7 @@ from surefoot.core.model import Request
 from surefoot.core.store import Entry
 from surefoot.core.tools import Tool, tool
 
+READER = "read_result"
 _SHORTEST = 500  # Cutting further would leave little but the notice.
 _NOTICE = '\n[Cut at character {end} of {total}. For more: read_result(call_id="{id}", offset={end})]'
 
@@ -37,7 +38,7 @@ class Paging:
     def __init__(self, max_length: int, *, shrink: bool) -> None:
         self._max_length = max_length
         self._shrink = shrink
-        self._reader = cache(lambda: tool(self.read_result, read_only=True))
+        self._reader = cache(lambda: tool(self.read_result, name=READER, read_only=True))
 
     def tools(self, context: Context) -> list[Tool]:
         return [self._reader()] if context.view(_Sizes).longest > self._limit(context) else []

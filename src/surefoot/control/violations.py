@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import errno
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from surefoot.core.errors import require
+from surefoot.core.errors import names_of, require
 
 
 class ViolationCategory(StrEnum):
@@ -46,14 +45,14 @@ class ViolationType(StrEnum):
     @classmethod
     def from_error(cls, error: str | BaseException | type[BaseException]) -> ViolationType:
         """The type for an exception, its class, or its class's name as kept in `ToolResult.error`."""
-        if isinstance(error, OSError) and error.errno in _ERRNOS:
-            return cls(_ERRNOS[error.errno])
-        if isinstance(error, str):
-            names = [error.rpartition(".")[2]]
-        else:
-            names = [base.__name__ for base in (error if isinstance(error, type) else type(error)).__mro__]
-        found = (kind for name in names for kind, pattern in _ERROR_NAMES.items() if re.search(pattern, name))
-        return cls(next(found, "unknown"))
+        return type_of_names([error.rpartition(".")[2]] if isinstance(error, str) else names_of(error))
+
+
+def type_of_names(names: Sequence[str]) -> ViolationType:
+    """The type for an error code among `names`, or else for the first class name that has one."""
+    by_code = (_ERRNOS[name] for name in names if name in _ERRNOS)
+    by_class = (kind for name in names for kind, pattern in _ERROR_NAMES.items() if re.search(pattern, name))
+    return ViolationType(next(by_code, None) or next(by_class, "unknown"))
 
 
 _CATEGORIES = {
@@ -85,10 +84,10 @@ _ERROR_NAMES = {
     "malformed_tool": r"UnknownTool|InvalidArguments|Malformed",
     "constraint_violation": r"^(?:Value|Validation|Assertion|Integrity|FileExists)Error$",
 }
-_ERRNOS: dict[int | None, str] = {
-    **dict.fromkeys((errno.ENOSPC, errno.ENOMEM, errno.EMFILE, errno.ENFILE), "resource_exhausted"),
-    **dict.fromkeys((errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH), "network_error"),
-    errno.EROFS: "permission_denied",
+_ERRNOS: dict[str, str] = {
+    **dict.fromkeys(("ENOSPC", "ENOMEM", "EMFILE", "ENFILE"), "resource_exhausted"),
+    **dict.fromkeys(("ENETDOWN", "ENETUNREACH", "EHOSTUNREACH"), "network_error"),
+    "EROFS": "permission_denied",
 }
 
 

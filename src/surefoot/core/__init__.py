@@ -30,7 +30,7 @@ from surefoot.core.events import (
     ToolStarted,
 )
 from surefoot.core.extension import Approve, Continue, Deny, Extension, Pause, Step, Stop
-from surefoot.core.messages import Document, Image, Opaque, Reasoning, Text, ToolResult
+from surefoot.core.messages import Document, Image, Opaque, Part, Reasoning, Text, ToolResult
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Usage
 from surefoot.core.result import ApprovalRequest, ApprovalRequired, Decision
 from surefoot.core.store import Entry, MemoryStore, SessionInfo, Store
@@ -66,6 +66,7 @@ __all__ = [
     "NoCreditError",
     "Opaque",
     "OutputError",
+    "Part",
     "Pause",
     "PolicyError",
     "Profile",

@@ -14,7 +14,7 @@ from typing import Any
 from surefoot.core import records
 from surefoot.core.context import Context, RunState, ToolContext
 from surefoot.core.conversation import OpenStep
-from surefoot.core.errors import require
+from surefoot.core.errors import names_of, require
 from surefoot.core.events import ToolFinished, ToolStarted
 from surefoot.core.extension import Approve, Deny, Pause, hooks, settle
 from surefoot.core.messages import ToolCall, ToolResult
@@ -43,7 +43,8 @@ def success(call: ToolCall, value: Any) -> ToolResult:
 
 
 def raised(call: ToolCall, error: BaseException, *, hide: bool) -> ToolResult:
-    return failure(call, type(error).__name__, "" if hide else str(error))
+    name, *bases = names_of(error)
+    return replace(failure(call, name, "" if hide else str(error)), error_bases=bases or None)
 
 
 def show_call(call: ToolCall, width: int = 200) -> str:

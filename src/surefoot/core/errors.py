@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 from types import ModuleType
 from typing import Any
@@ -33,8 +34,17 @@ class ModelError(SurefootError):
     retryable = False
     interrupted = False
 
-    def __init__(self, message: str, *, status: int | None = None, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        retryable: bool | None = None,
+    ) -> None:
         super().__init__(message)
+        if retryable is not None:
+            self.retryable = retryable
         self.status = status
         self.retry_after = retry_after
 
@@ -101,6 +111,15 @@ class RunIncomplete(SurefootError):
 
 class OutputError(RunIncomplete):
     """The model's answer never fitted the output type."""
+
+
+def names_of(error: BaseException | type[BaseException]) -> list[str]:
+    """The names of an error's class and its telling bases, and then of its code, such as "ENOSPC"."""
+    kind = error if isinstance(error, type) else type(error)
+    names = [kind.__name__, *(base.__name__ for base in kind.__mro__[1:] if base not in Exception.__mro__)]
+    if isinstance(error, OSError) and isinstance(error.errno, int) and error.errno in errno.errorcode:
+        names.append(errno.errorcode[error.errno])
+    return names
 
 
 def require(condition: object, message: str) -> None:

@@ -44,7 +44,7 @@ class Continue:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """End the run with this text."""
+    """End the run with this text. A queued message is answered first, if a step is left for that."""
 
     text: str
     _: KW_ONLY
@@ -53,6 +53,7 @@ class Stop:
     error: SurefootError | None = None
 
     def __post_init__(self) -> None:
+        require(isinstance(self.text, str), "Stop takes the text that the run ends with.")
         require(
             self.status in (Status.ANSWERED, Status.PARTIAL, Status.NEEDS_HELP),
             "Stop ends a run as answered, partial or needs_help. To wait for the caller, pause in gate().",

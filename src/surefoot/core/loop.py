@@ -156,14 +156,20 @@ class Loop:
             await self._gather_tools()
         verdict = await self._judge(step)
         if isinstance(verdict, Stop):
-            return self._end(verdict)
-        if step.is_answer and verdict:
+            if self._log.turn.steps >= self._state.max_steps or not await self._has_new_message():
+                return self._end(verdict)
+        elif step.is_answer and verdict:
             self._retract()
         elif step.is_answer:
             await self._log.take_inbox()
             if not self._log.owes_reply:
                 return self._end(Stop(step.response.text))
         self._log.add("step", {})
+
+    async def _has_new_message(self) -> bool:
+        before = len(self._log.messages)
+        await self._log.take_inbox()
+        return len(self._log.messages) > before
 
     async def _judge(self, step: Step) -> Continue | Stop | None:
         verdicts: list[Continue] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -83,12 +83,16 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolResult:
-    """What a call gave. On failure `error` names the kind, such as "FileNotFoundError"."""
+    """What a call gave. On failure `error` names the kind, such as "FileNotFoundError".
+
+    `error_bases` names the exception's base classes and its error code, if it has any.
+    """
 
     call_id: str
     name: str
     content: str
     error: str | None = None
+    error_bases: Sequence[str] | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from surefoot.core.errors import ModelConnectionError, require
 from surefoot.core.events import CallDelta, Intervention, ReasoningDelta, Retraction, TextDelta
 from surefoot.core.messages import Message, ToolCall
+from surefoot.core.options import require_count
 
 FinishReason: TypeAlias = Literal["stop", "calls", "length", "filtered"]
 TOOL_CHOICE_MODES = ("auto", "none", "required")
@@ -44,6 +45,8 @@ class Settings:
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):
             object.__setattr__(self, "stop", (self.stop,))
+        if self.max_tokens is not None:
+            require_count("max_tokens", self.max_tokens)
 
     def merge(self, other: Settings | Mapping[str, Any] | None) -> Settings:
         """Return these settings, overridden by those that `other` sets."""
@@ -86,6 +89,7 @@ class Request:
     """One model call. `output_schema` constrains the reply's text, where the profile allows that.
 
     `hosted_search` lets the model use its provider's web search, where the profile has one.
+    `relay` is not public: pass it on as it is, as `dataclasses.replace` does.
     """
 
     messages: Sequence[Message]
@@ -149,7 +153,12 @@ class Profile:
     hosted_search: bool = False
     opens_reasoning: bool = False
 
+    def __post_init__(self) -> None:
+        if self.context_window is not None:
+            require_count("context_window", self.context_window)
 
+
+ProfileOption: TypeAlias = Profile | Mapping[str, Any] | None
 ModelEvent: TypeAlias = TextDelta | ReasoningDelta | CallDelta | Retraction | Intervention | Response
 
 

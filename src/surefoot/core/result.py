@@ -67,7 +67,7 @@ class ApprovalRequired(Exception):
         self.approvals = tuple(approvals)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class HelpRequest:
     """What a person needs to know to get a run going again."""
 

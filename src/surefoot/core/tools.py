@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,13 +14,15 @@ from surefoot.core import signature
 from surefoot.core.context import ToolContext
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import ToolSpec
+from surefoot.core.options import require_count, require_flag, require_seconds
 from surefoot.core.threads import in_thread
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
-def _is_positive(value: object) -> bool:
-    return isinstance(value, int | float) and value > 0
+def _require_timeout(value: object) -> None:
+    if value != math.inf:
+        require_seconds("timeout", value)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,9 +40,11 @@ class ToolOptions:
     max_result_length: int = 20_000
 
     def __post_init__(self) -> None:
-        require(_is_positive(self.timeout), "timeout must be a positive number of seconds.")
-        require(self.concurrency >= 1, "concurrency must be at least 1.")
-        require(self.max_result_length >= 500, "max_result_length must be at least 500 characters.")
+        _require_timeout(self.timeout)
+        require_count("concurrency", self.concurrency)
+        require_flag("parallel", self.parallel)
+        require_flag("hide_errors", self.hide_errors)
+        require_count("max_result_length", self.max_result_length, least=500)
 
 
 class Tool:
@@ -64,9 +69,14 @@ class Tool:
     ) -> None:
         require(
             callable(function) or (function is None and spec is not None),
-            f"A tool is a function or a ToolSpec, not {type(function).__name__}.",
+            f"A tool is a function or a ToolSpec, not {type(function).__name__}. "
+            "A Workspace, an MCPServer and the like go in extensions=. For an Agent, pass its as_tool().",
         )
-        require(timeout is None or _is_positive(timeout), "timeout must be a positive number of seconds.")
+        require_flag("approval", approval)
+        require_flag("read_only", read_only)
+        require_flag("idempotent", idempotent)
+        if timeout is not None:
+            _require_timeout(timeout)
         require(preview is None or callable(preview), "preview takes a function of the tool's arguments.")
         self.function = function
         self.preview = preview

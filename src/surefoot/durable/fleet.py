@@ -73,22 +73,30 @@ class Fleet:
         )
         self._queue = Queue(self._connection, self.queue)
 
-    async def work(self, *, concurrency: int = 32, drain: float = 30, deps: Any = None) -> None:
+    async def work(self, *, concurrency: int = 32, drain_timeout: float = 30, deps: Any = None) -> None:
         """Be a worker, for up to `concurrency` steps at a time. Tools get `deps`.
 
-        Cancel it to stop. The steps in progress then have `drain` seconds to end.
+        Cancel it to stop. The steps in progress then have `drain_timeout` seconds to end.
         """
         from surefoot.durable.worker import worker_for
 
         require(type(concurrency) is int and concurrency >= 1, "concurrency must be a whole number above 0.")
-        require(isinstance(drain, int | float) and 0 <= drain < math.inf, "drain must be 0 or more seconds.")
+        require(
+            isinstance(drain_timeout, int | float) and 0 <= drain_timeout < math.inf,
+            "drain_timeout must be 0 or more seconds.",
+        )
         await self._queue.has_workers()  # A wrong address, key or namespace fails here, with a remedy.
         await self._agent.store.inbox(self.queue)  # And so does a wrong store, before it takes any step.
         client = await self._connection.client()
         async with self._agent:
             with self._connection.errors():
                 worker = worker_for(
-                    self._agent, client, queue=self.queue, deps=deps, concurrency=concurrency, drain=drain
+                    self._agent,
+                    client,
+                    queue=self.queue,
+                    deps=deps,
+                    concurrency=concurrency,
+                    drain=drain_timeout,
                 )
                 logger.info("Working on queue %s at %s", self.queue, self._connection.address)
                 await worker.run()

@@ -92,7 +92,8 @@ class Journal:
             yield
         except OSError as error:
             raise StoreError(
-                f"Cannot keep results in {self._file.parent}: {error.strerror}. Name another with --results."
+                f"Cannot keep results in {self._file.parent}: {error.strerror}. "
+                "Name another folder with --results-dir."
             ) from error
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from surefoot.core.model import Model, load
+from surefoot.core.options import require_count
 from surefoot.gateway.access import Access
 from surefoot.gateway.asking import Asker
 from surefoot.gateway.chat.read import ChatInbound
@@ -28,7 +29,6 @@ from surefoot.gateway.writer import Writer
 from surefoot.models import resolve_model
 from surefoot.models.wire import dumps
 from surefoot.policies import Policy
-from surefoot.policies.base import require_count
 from surefoot.policies.defaults import with_defaults
 
 ROUTES = {
@@ -44,7 +44,7 @@ ROUTES = {
 class Gateway:
     """Serves one model, hardened, to OpenAI and Anthropic clients. It keeps no conversation.
 
-    `surefoot serve` runs one. Under another ASGI server, set `api_key` unless that listens on loopback.
+    `surefoot serve` runs one. Under another ASGI server, set `gateway_key` unless that listens on loopback.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Gateway:
         *,
         policies: Sequence[Policy] = (),
         max_nudges: int = 2,
-        api_key: str | None = None,
+        gateway_key: str | None = None,
         allowed_hosts: Sequence[str] = (),
         allowed_origins: Sequence[str] = (),
         max_body_bytes: int = 32 * 2**20,
@@ -66,7 +66,7 @@ class Gateway:
         model = resolve_model(model) if isinstance(model, str) else model
         self._model, self._api = with_defaults(model, policies), api_of(model)
         self._asker = Asker(self._model, max_nudges=max_nudges)
-        self._access = Access(api_key=api_key, hosts=allowed_hosts, origins=allowed_origins)
+        self._access = Access(api_key=gateway_key, hosts=allowed_hosts, origins=allowed_origins)
         self._reporter = Reporter(log_content=log_content)
         self._max_body_bytes = max_body_bytes
         self._places = threading.BoundedSemaphore(max_concurrency)

@@ -25,7 +25,7 @@ def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
         require(
             has_key or ipaddress.ip_address(address[0]).is_loopback,
             f"Other machines could reach {host}, so the gateway needs a key there. "
-            "Set SUREFOOT_GATEWAY_KEY or --api-key, or listen on 127.0.0.1.",
+            "Set SUREFOOT_GATEWAY_KEY or --gateway-key, or listen on 127.0.0.1.",
         )
         listener = socket.socket(family, kind, protocol)
         if sys.platform != "win32":  # There it would let two servers share the port.

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from surefoot.harness.evaluators import CompletionMarker, Evaluators, ModelJudge, OpenTodos
     from surefoot.harness.harness import Harness
     from surefoot.harness.history import History
-    from surefoot.harness.instructions import DEFAULT_INSTRUCTIONS, Instructions
+    from surefoot.harness.instructions import DEFAULT_INSTRUCTIONS
     from surefoot.harness.mcp import MCPServer
     from surefoot.harness.memory import FileMemory
     from surefoot.harness.modes import Mode, Modes
@@ -26,7 +26,7 @@ else:
         evaluators="CompletionMarker Evaluators ModelJudge OpenTodos",
         harness="Harness",
         history="History",
-        instructions="DEFAULT_INSTRUCTIONS Instructions",
+        instructions="DEFAULT_INSTRUCTIONS",
         mcp="MCPServer",
         memory="FileMemory",
         modes="Mode Modes",
@@ -45,7 +45,6 @@ __all__ = [
     "FileMemory",
     "Harness",
     "History",
-    "Instructions",
     "MCPServer",
     "Mode",
     "ModelJudge",

@@ -36,7 +36,7 @@ class Harness:
     def __init__(
         self,
         *,
-        instructions: Instructions | str | bool | None = None,
+        instructions: str | bool | None = None,
         working_directory: str | os.PathLike[str] = ".",
         history: History | bool = True,
         todo: Todo | bool = True,
@@ -73,7 +73,7 @@ class Harness:
             self.skills and Ahead(self.skills),
             _part("search", search, WebSearch),
             self.approval,
-            instructions if isinstance(instructions, Instructions) else Instructions(instructions),
+            Instructions(instructions),
             _part("compaction", compaction, Compaction),  # Late, so that it measures what the others add.
             self.memory,  # It repeats its index when it sees that compaction has dropped it.
         )

@@ -15,6 +15,7 @@ from urllib.parse import urlencode, urlsplit
 from surefoot.core.context import Context
 from surefoot.core.errors import MissingRequirement, ModelConnectionError, require
 from surefoot.core.model import Request
+from surefoot.core.options import require_flag, require_seconds
 from surefoot.core.tools import Tool, tool
 from surefoot.models.transport import Endpoint, public_url
 
@@ -90,7 +91,8 @@ class WebSearch:
         require(backend in (None, *_SERVICES), f"Unknown search back end. Use one of {names}.")
         require(backend or not (base_url or api_key), f"Name the back end as well: one of {names}.")
         require(type(max_results) is int and 1 <= max_results <= 20, "max_results must be from 1 to 20.")
-        require(timeout > 0, "timeout must be a positive number of seconds.")
+        require_seconds("timeout", timeout)
+        require_flag("hosted", hosted)
         self._hosted = hosted
         self._tools: list[Tool] = []
         if backend:
@@ -98,7 +100,9 @@ class WebSearch:
             self._tools.append(tool(client.web_search, read_only=True, timeout=timeout + 5))
 
     def tools(self, context: Context) -> list[Tool]:
-        return [] if self._is_hosted(context) else self._tools
+        if self._is_hosted(context):
+            return []
+        return [own for own in self._tools if own.name not in context.tools]  # The user's own comes first.
 
     def prepare(self, context: Context, request: Request) -> Request:
         return replace(request, hosted_search=True) if self._is_hosted(context) else request

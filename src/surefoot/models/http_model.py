@@ -21,7 +21,7 @@ from surefoot.core.errors import (
 from surefoot.core.events import Intervention, Retraction, TextDelta
 from surefoot.core.extension import settle
 from surefoot.core.messages import Message, Text
-from surefoot.core.model import ModelEvent, Profile, Relay, Request, Response
+from surefoot.core.model import ModelEvent, Profile, ProfileOption, Relay, Request, Response
 from surefoot.models.failures import RejectedCall, http_error
 from surefoot.models.framing import JSONFramer
 from surefoot.models.history import without_origins
@@ -41,6 +41,17 @@ _STALE_REASONING = re.compile(
     r"|thought.signature|encrypted content.{0,120}could not be|required (following|'reasoning') item",
     re.IGNORECASE,
 )
+
+
+def profile_for(name: str, default: Profile, given: ProfileOption) -> Profile:
+    """A `Profile` replaces the default, and a mapping changes some of its fields."""
+    if isinstance(given, Profile):
+        return replace(given, name=name)
+    require(
+        isinstance(given, Mapping | None) and set(given or ()) <= set(Profile.__slots__),
+        f"profile takes a Profile, or a dict with some of: {', '.join(Profile.__slots__)}.",
+    )
+    return replace(default, **{**(given or {}), "name": name})
 
 
 class HTTPModel(ABC):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from surefoot.core.errors import require
-from surefoot.core.model import Profile
+from surefoot.core.model import Profile, ProfileOption
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.transport import host_of, is_loopback
 
@@ -159,10 +160,11 @@ def preset_at(url: str) -> Preset | None:
 
 
 def locate(
-    base_url: str | None, api_key: ApiKey | None, profile: Profile | None
+    base_url: str | None, api_key: ApiKey | None, profile: ProfileOption
 ) -> tuple[Preset, str, ApiKey]:
     """The preset, URL and key that a model's options stand for. The host outranks the profile's provider."""
-    named = PRESETS.get(profile.provider) if profile else None
+    provider = profile.get("provider") if isinstance(profile, Mapping) else getattr(profile, "provider", None)
+    named = PRESETS.get(provider or "")
     url = base_url or (named.url if named else os.environ.get("OPENAI_BASE_URL") or OPENAI.url)
     if named and named.name == "azure":
         url = url or os.environ.get("AZURE_OPENAI_ENDPOINT", "").strip()

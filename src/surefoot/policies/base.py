@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from collections.abc import AsyncGenerator, Callable
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias
 
 from surefoot.core.errors import ModelConnectionError, SurefootError, ToolCallingUnsupported, require
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, load
+from surefoot.core.options import require_flag
 
 Policy: TypeAlias = Callable[[Model], Model]
 
@@ -40,32 +40,18 @@ class _WithProfile(ModelWrapper):
         return self._outer.stream(request)
 
 
+def require_sharing(shared: str | None, key: str | None, fail_open: bool) -> None:
+    require_flag("fail_open", fail_open)
+    require(
+        shared is not None or (key is None and not fail_open),
+        'key and fail_open are for a limit that processes share. Give shared="redis://..." too.',
+    )
+
+
 def require_model(model: object, taker: str) -> None:
     require(
         hasattr(model, "stream") and hasattr(model, "profile") and not isinstance(model, type),
         f'{taker} takes model objects, such as OpenAIChat("NAME"), not a {type(model).__name__}.',
-    )
-
-
-def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def require_count(name: str, value: object, *, least: int = 1) -> None:
-    require(
-        type(value) is int and value >= least,
-        f"{name} must be a whole number, {least} or more, not {value!r}.",
-    )
-
-
-def require_flag(name: str, value: object) -> None:
-    require(isinstance(value, bool), f"{name} must be True or False, not {value!r}.")
-
-
-def require_seconds(name: str, value: object, *, zero: bool = False) -> None:
-    require(
-        is_number(value) and value >= 0 and (zero or value > 0),
-        f"{name} must be a number of seconds, {'0 or more' if zero else 'more than 0'}, not {value!r}.",
     )
 
 

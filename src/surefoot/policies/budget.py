@@ -10,8 +10,9 @@ from typing import Literal
 
 from surefoot.core.errors import PolicyError, ToolCallingUnsupported, require
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response
+from surefoot.core.options import require_count
 from surefoot.policies.backends import Ledger, LocalLedger
-from surefoot.policies.base import check_tools, require_count, require_flag
+from surefoot.policies.base import check_tools, require_sharing
 from surefoot.policies.shared_ledger import SharedLedger
 from surefoot.policies.tokens import Estimator, Meter, approximate_token_count
 
@@ -69,7 +70,7 @@ class TokenBudget:
             callable(estimator) and isinstance(estimator, Hashable),
             "estimator takes a function from text to its number of tokens.",
         )
-        require_flag("fail_open", fail_open)
+        require_sharing(shared, key, fail_open)
         self._max = max
         self._estimator = estimator
         self._ledger: Ledger = (

@@ -12,6 +12,7 @@ from surefoot.core import errors
 from surefoot.core.errors import ToolCallingUnsupported, require
 from surefoot.core.events import Intervention
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Response, load
+from surefoot.core.options import require_count, require_seconds
 from surefoot.policies.base import (
     Policy,
     cancel_requests,
@@ -19,9 +20,7 @@ from surefoot.policies.base import (
     describe,
     is_data,
     no_response,
-    require_count,
     require_model,
-    require_seconds,
     wrap,
 )
 

@@ -9,8 +9,9 @@ from typing import Literal
 from surefoot.core.errors import PolicyError, require
 from surefoot.core.messages import new_id
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request
+from surefoot.core.options import require_count, require_seconds
 from surefoot.policies.backends import LocalPermits, Permits
-from surefoot.policies.base import check_tools, require_count, require_flag, require_seconds
+from surefoot.policies.base import check_tools, require_sharing
 from surefoot.policies.line import Line
 from surefoot.policies.shared_permits import SharedPermits
 from surefoot.policies.tokens import Meter, approximate_token_count
@@ -52,7 +53,7 @@ class RateLimit:
         if tokens is not None:
             require_count("tokens", tokens)
         require(mode in ("wait", "reject"), f'mode must be "wait" or "reject", not {mode!r}.')
-        require_flag("fail_open", fail_open)
+        require_sharing(shared, key, fail_open)
         self._tokens = tokens
         self._permits: Permits = (
             LocalPermits(requests=requests, per=per, burst=burst, tokens=tokens)

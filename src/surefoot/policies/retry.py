@@ -11,16 +11,8 @@ from dataclasses import dataclass
 from surefoot.core.errors import ConfigurationError, ModelError, PolicyError, require
 from surefoot.core.events import Intervention
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response
-from surefoot.policies.base import (
-    cancel_requests,
-    check_tools,
-    describe,
-    is_data,
-    is_number,
-    no_response,
-    require_count,
-    require_seconds,
-)
+from surefoot.core.options import is_number, require_count, require_seconds
+from surefoot.policies.base import cancel_requests, check_tools, describe, is_data, no_response
 
 _random = random.SystemRandom()  # Leaves the user's seeded generator alone, and differs after a fork.
 

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 
 from surefoot.core.errors import ModelTimeoutError
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request
-from surefoot.policies.base import check_tools, is_data, require_seconds
+from surefoot.core.options import require_seconds
+from surefoot.policies.base import check_tools, is_data
 
 READ_AHEAD = 128  # Events.
 GRACE = 0.05  # Seconds that the caller waits for a cancelled model to clean up.

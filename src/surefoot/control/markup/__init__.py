@@ -5,13 +5,13 @@ from surefoot.control.markup.coerce import coerce_arguments
 from surefoot.control.markup.defuse import defuse
 from surefoot.control.markup.parser import ParsedCalls, ParseStatus, parse_tool_calls
 from surefoot.control.markup.sanitizer import Sanitized, Sanitizer, SanitizerStream, sanitize
-from surefoot.control.markup.sections import Problem
+from surefoot.control.markup.sections import CallProblem
 
 __all__ = [
     "ArgumentsError",
+    "CallProblem",
     "ParseStatus",
     "ParsedCalls",
-    "Problem",
     "Sanitized",
     "Sanitizer",
     "SanitizerStream",

@@ -23,7 +23,7 @@ from surefoot.control.markup.bodies import (
 from surefoot.control.markup.cursor import BLANKS, Broken, Cursor
 from surefoot.control.markup.families import RESULT_LEADS
 from surefoot.control.markup.markers import Role, peek_role
-from surefoot.control.markup.sections import Problem, Section, name_in
+from surefoot.control.markup.sections import CallProblem, Section, name_in
 from surefoot.control.markup.values import read_value
 
 MAX_LEAD_IN = 200
@@ -151,7 +151,7 @@ def _broken(
         return None
     if name is None or not _is_offered(name, context):
         return None
-    section.items.append(Problem(error.kind, name, error.detail))
+    section.items.append(CallProblem(error.kind, name, error.detail))
     cur.cut_off()  # nothing shows where it ends
     return section
 
@@ -173,7 +173,7 @@ def read_action(cur: Cursor, context: Context) -> Section | None:
         return Section("react", [_action_input(cur, name)])
     except Broken as error:
         cur.cut_off()  # nothing shows where it ends
-        return Section("react", [Problem(error.kind, name, f"Action Input must be JSON. {error.detail}")])
+        return Section("react", [CallProblem(error.kind, name, f"Action Input must be JSON. {error.detail}")])
 
 
 def _action_input(cur: Cursor, name: str) -> Draft:

@@ -17,7 +17,7 @@ from surefoot.control.markup.families import FORMATS
 from surefoot.control.markup.removal import Rules
 from surefoot.control.markup.sanitizer import is_plain, scan, schemas_of
 from surefoot.control.markup.scanner import Scanner
-from surefoot.control.markup.sections import Problem, Section
+from surefoot.control.markup.sections import CallProblem, Section
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 
@@ -37,7 +37,7 @@ class ParsedCalls:
 
     text: str
     calls: list[ToolCall] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[CallProblem] = field(default_factory=list)
     reasoning: str = ""
 
     @property
@@ -71,7 +71,7 @@ def parse_tool_calls(
     scanner = scan(text, rules)
     found = list(_judge(scanner.sections, scanner))
     calls = [item for item in found if isinstance(item, ToolCall)]
-    problems = [item for item in found if isinstance(item, Problem)]
+    problems = [item for item in found if isinstance(item, CallProblem)]
     reasoning = "".join(scanner.out.reasoning)
     if schemas:
         problems += _in_reasoning(scanner, reasoning)
@@ -90,46 +90,48 @@ def _formats(formats: Iterable[str] | None) -> frozenset[str]:
     return chosen
 
 
-def _judge(sections: list[Section], scanner: Scanner) -> Iterator[ToolCall | Problem]:
+def _judge(sections: list[Section], scanner: Scanner) -> Iterator[ToolCall | CallProblem]:
     for section in sections:
         for item in section.items:
-            if isinstance(item, Problem):
+            if isinstance(item, CallProblem):
                 yield replace(item, name=resolve_name(item.name or "", scanner.rules.schemas) or item.name)
             elif section.family in scanner.rules.formats:
                 yield _check(item, scanner.context)
             else:
-                yield Problem("syntax", item.name, "The call is written in a format that is not accepted.")
+                yield CallProblem(
+                    "syntax", item.name, "The call is written in a format that is not accepted."
+                )
 
 
-def _check(draft: Draft, context: Context) -> ToolCall | Problem:
+def _check(draft: Draft, context: Context) -> ToolCall | CallProblem:
     name = resolve_name(draft.name, context.schemas)
     if name is None:
         written = plain_name(draft.name)[:200]
         offered = (
             f"The tools are: {', '.join(context.schemas)}." if context.schemas else "No tools are offered."
         )
-        return Problem("unknown_tool", written, f"There is no tool named {written!r}. {offered}")
+        return CallProblem("unknown_tool", written, f"There is no tool named {written!r}. {offered}")
     schema, arguments = context.schemas[name], draft.arguments
     if draft.positional:
         # The order of a schema's properties means nothing, so only a lone argument has a certain place.
         keys = schema.get("required") or list(context.parameters(name))
         if len(draft.positional) > 1 or len(keys) != 1 or keys[0] in arguments:
-            return Problem("syntax", name, "Give each argument with its name, as in key=value.")
+            return CallProblem("syntax", name, "Give each argument with its name, as in key=value.")
         arguments = {keys[0]: draft.positional[0], **arguments}
     try:
         return ToolCall(name, coerce(arguments, schema))
     except Broken as error:
-        return Problem(error.kind, name, error.detail)
+        return CallProblem(error.kind, name, error.detail)
 
 
-def _in_reasoning(scanner: Scanner, reasoning: str) -> list[Problem]:
+def _in_reasoning(scanner: Scanner, reasoning: str) -> list[CallProblem]:
     sections = scanner.drafted
     if not is_plain(reasoning):
         inner = Scanner(replace(scanner.rules, think=False, thought=False))
         inner.push(reasoning, final=True)
         sections = sections + inner.sections
     names = {item.name: None for item in _judge(sections, scanner) if isinstance(item, ToolCall)}
-    return [Problem("in_reasoning", name, _IN_REASONING) for name in names]
+    return [CallProblem("in_reasoning", name, _IN_REASONING) for name in names]
 
 
 def _without_echoes(calls: list[ToolCall], results: Iterable[str], context: Context) -> list[ToolCall]:

@@ -18,7 +18,7 @@ _GLIMPSE = 300
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class CallProblem:
     """Why something that looked like a call is not one. `detail` can be shown to the model."""
 
     kind: ProblemKind
@@ -29,7 +29,7 @@ class Problem:
 @dataclass(slots=True)
 class Section:
     family: str
-    items: list[Draft | Problem] = field(default_factory=list)
+    items: list[Draft | CallProblem] = field(default_factory=list)
 
 
 @cache
@@ -77,8 +77,8 @@ def read_wreck(cur: Cursor, family: Family) -> Section:
     closed = _recover(cur, family)
     _take_closers(cur, family.closes)
     if closed:
-        return Section(family.name, [Problem("syntax", None, "The call markup holds no readable call.")])
-    return Section(family.name, [Problem("cut_off", None, CUT_OFF)])
+        return Section(family.name, [CallProblem("syntax", None, "The call markup holds no readable call.")])
+    return Section(family.name, [CallProblem("cut_off", None, CUT_OFF)])
 
 
 def name_in(text: str, start: int, end: int) -> str | None:
@@ -87,18 +87,23 @@ def name_in(text: str, start: int, end: int) -> str | None:
     return match[1] if match else None
 
 
-def _read_body(cur: Cursor, body: Body, family: Family, context: Context) -> list[Draft | Problem]:
+def _read_body(cur: Cursor, body: Body, family: Family, context: Context) -> list[Draft | CallProblem]:
     start, context.name = cur.pos, None
     try:
         return list(body(cur, context) or ())
     except Broken as error:
         name = context.name or name_in(cur.text, start, cur.pos)
         _recover(cur, family)
-        return [Problem(error.kind, name, error.detail)]
+        return [CallProblem(error.kind, name, error.detail)]
 
 
 def _read_rest(
-    cur: Cursor, body: Body, family: Family, context: Context, items: list[Draft | Problem], closes: list[str]
+    cur: Cursor,
+    body: Body,
+    family: Family,
+    context: Context,
+    items: list[Draft | CallProblem],
+    closes: list[str],
 ) -> None:
     while cur.fork().take_spaced(*family.heads):
         ahead = cur.fork()

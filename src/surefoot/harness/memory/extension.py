@@ -36,8 +36,6 @@ class FileMemory:
     `shared` is one more folder, relative to `root` or absolute, that conversations see as `shared/`.
     """
 
-    tool_names = ("memory_write", "memory_read", "memory_replace", "memory_delete")
-
     def __init__(
         self, *, working_directory: str | os.PathLike[str] = ".", shared: str | os.PathLike[str] | None = None
     ) -> None:

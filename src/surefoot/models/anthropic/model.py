@@ -7,11 +7,11 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 
-from surefoot.core.model import ModelEvent, Profile, Request, Response
+from surefoot.core.model import ModelEvent, Profile, ProfileOption, Request, Response
 from surefoot.models.anthropic.decode import MessagesDecoder, without_open_searches
 from surefoot.models.anthropic.encode import encode_request
 from surefoot.models.anthropic.generations import generation_of
-from surefoot.models.http_model import HTTPModel
+from surefoot.models.http_model import HTTPModel, profile_for
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.transport import host_of
 
@@ -34,7 +34,7 @@ class Anthropic(HTTPModel):
         streaming: bool = True,
         headers: Mapping[str, str] | None = None,
         proxy: str | None = None,
-        profile: Profile | None = None,
+        profile: ProfileOption = None,
     ) -> None:
         base_url = base_url or os.environ.get("ANTHROPIC_BASE_URL") or ANTHROPIC_URL
         self._is_token = False
@@ -44,14 +44,14 @@ class Anthropic(HTTPModel):
             key = key_from_environment("ANTHROPIC_API_KEY", required=is_required)
             api_key, self._is_token = key or token, not key
         self._generation = generation_of(name)
-        profile = profile or Profile(
+        default = Profile(
             provider="anthropic",
             context_window=self._generation.context_window,
             constrained_decoding=self._generation.schemas,
             hosted_search=name.startswith("claude-"),
         )
         super().__init__(
-            profile=replace(profile, name=name),
+            profile=profile_for(name, default, profile),
             base_url=base_url,
             api_key=api_key,
             streaming=streaming,

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.core.errors import ModelError
-from surefoot.core.model import Profile, Request, Response
-from surefoot.models.http_model import HTTPModel
+from surefoot.core.model import Profile, ProfileOption, Request, Response
+from surefoot.models.http_model import HTTPModel, profile_for
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.ollama.decode import OllamaDecoder
 from surefoot.models.ollama.encode import encode_request
@@ -39,16 +39,16 @@ class Ollama(HTTPModel):
         streaming: bool = True,
         headers: Mapping[str, str] | None = None,
         proxy: str | None = None,
-        profile: Profile | None = None,
+        profile: ProfileOption = None,
     ) -> None:
         base_url = _url(base_url or os.environ.get("OLLAMA_HOST", ""))
         is_hosted = host_of(base_url) == "ollama.com"
         self._is_cloud = is_hosted or name.endswith(("-cloud", ":cloud"))
         if api_key is None:
             api_key = key_from_environment("OLLAMA_API_KEY", required=is_hosted)
-        profile = profile or Profile(provider="ollama", constrained_decoding=not self._is_cloud)
+        default = Profile(provider="ollama", constrained_decoding=not self._is_cloud)
         super().__init__(
-            profile=replace(profile, name=name),
+            profile=profile_for(name, default, profile),
             base_url=base_url,
             api_key=api_key,
             streaming=streaming,

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from surefoot.core.model import Profile, Request
-from surefoot.models.http_model import HTTPModel
+from surefoot.core.model import ProfileOption, Request
+from surefoot.models.http_model import HTTPModel, profile_for
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_chat.decode import ChatDecoder
 from surefoot.models.openai_chat.encode import encode_request
@@ -43,11 +43,11 @@ class OpenAIChat(HTTPModel):
         streaming: bool = True,
         headers: Mapping[str, str] | None = None,
         proxy: str | None = None,
-        profile: Profile | None = None,
+        profile: ProfileOption = None,
     ) -> None:
         self._preset, base_url, api_key = locate(base_url, api_key, profile)
         super().__init__(
-            profile=replace(profile or self._preset.profile(name), name=name),
+            profile=profile_for(name, self._preset.profile(name), profile),
             base_url=base_url,
             api_key=api_key,
             streaming=streaming,

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from surefoot.core.model import Profile, Request
-from surefoot.models.http_model import HTTPModel
+from surefoot.core.model import ProfileOption, Request
+from surefoot.models.http_model import HTTPModel, profile_for
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_responses.decode import ResponsesDecoder
 from surefoot.models.openai_responses.encode import encode_request
@@ -31,16 +31,14 @@ class OpenAIResponses(HTTPModel):
         streaming: bool = True,
         headers: Mapping[str, str] | None = None,
         proxy: str | None = None,
-        profile: Profile | None = None,
+        profile: ProfileOption = None,
     ) -> None:
         preset, base_url, api_key = locate(base_url, api_key, profile)
         # An unknown host that serves OpenAI's models is taken for a gateway in front of OpenAI.
         self._preset = OPENAI if preset is UNKNOWN and _OPENAI_MODEL.match(name) else preset
         can_search = self._preset.name == "xai" or (self._preset is OPENAI and not _NO_SEARCH.match(name))
         super().__init__(
-            profile=replace(
-                profile or replace(self._preset.profile(name), hosted_search=can_search), name=name
-            ),
+            profile=profile_for(name, replace(self._preset.profile(name), hosted_search=can_search), profile),
             base_url=base_url,
             api_key=api_key,
             streaming=streaming,
