@@ -114,11 +114,9 @@ def serve(
         not shared_limits or rate_limit or token_budget is not None,
         "There is no limit to share. Give --rate-limit or --token-budget, or unset SUREFOOT_SHARED_LIMITS.",
     )
-    sharing: dict[str, Any] = {
-        "shared": shared_limits or None,
-        "key": limits_key or model,
-        "fail_open": fail_open,
-    }
+    sharing: dict[str, Any] = (
+        {"shared": shared_limits, "key": limits_key or model, "fail_open": fail_open} if shared_limits else {}
+    )
     policies: list[Policy] = (
         [Fallback(*(_substitute(name, base_url) for name in fallback))] if fallback else []
     )
