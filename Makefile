@@ -7,7 +7,7 @@ EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproje
 PEERS_VENV ?= .venv-peers
 BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
-SERVERS := postgresql valkey-server temporalio-cli "ollama=*=cpu*" "llama.cpp=*=cpu*"
+CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
 .PHONY: demo test test-live test-fleet test-peers test-peers-live servers bench bench-faults lint constraints
 
@@ -30,8 +30,10 @@ test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
 
+# Ollama is kept apart: beside llama.cpp it loads that package's libggml, and crashes.
 servers: ## Install the servers for test-live and test-fleet in .tools. Needs micromamba
-	micromamba create --quiet --yes --prefix $(abspath .tools) --override-channels --channel conda-forge $(SERVERS)
+	$(CONDA_CREATE) --prefix $(abspath .tools/common) postgresql valkey-server temporalio-cli "llama.cpp=*=cpu*"
+	$(CONDA_CREATE) --prefix $(abspath .tools/ollama) "ollama=*=cpu*"
 
 bench: $(BENCH_VENV)/.bench ## The harness's cost, beside a hand-written loop and other libraries
 	$(BENCH_VENV)/bin/python -m benchmarks.cost --json build/cost.json $(BENCH)

@@ -59,7 +59,7 @@ def server(options):
     from tests.support import live, services
 
     is_there = shutil.which("llama-server") or shutil.which("llama-server", path=services.TOOLS)
-    require(is_there, "llama-server is neither on PATH nor in .tools/bin. Get it with `make servers`.")
+    require(is_there, "llama-server is neither on PATH nor in .tools. Get it with `make servers`.")
     flags = ["--chat-template-file", HERE / "smollm2-tools.jinja"] if options.template == "tools" else []
     with (
         tempfile.TemporaryDirectory() as folder,

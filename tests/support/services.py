@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 import pytest
 
-TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+TOOLS = os.pathsep.join(map(str, Path(__file__).parents[2].glob(".tools/*/bin")))
 START_TIMEOUT = 120
 PASSWORD = "s3cret p@ss/w0rd"
 _NOBODY = 65534
@@ -27,7 +27,7 @@ _NOBODY = 65534
 def program(name):
     if path := shutil.which(name) or shutil.which(name, path=TOOLS):
         return Path(path).resolve()
-    message = f"{name} is neither on PATH nor in .tools/bin. Get it with `make servers`."
+    message = f"{name} is neither on PATH nor in .tools. Get it with `make servers`."
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(message, pytrace=False)
     pytest.skip(message)
