@@ -1,10 +1,13 @@
 """A refund that waits for a person. Stop the program at the question: the next start picks it up again.
 
 python examples/approval.py [MODEL]
+
+Delete refunds.db to start over.
 """
 
 import asyncio
 import sys
+from contextlib import suppress
 
 from surefoot import Agent, Status, tool
 
@@ -30,4 +33,5 @@ async def main(model: str = "local") -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:2]))
+    with suppress(EOFError, KeyboardInterrupt):
+        asyncio.run(main(*sys.argv[1:2]))

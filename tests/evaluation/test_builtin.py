@@ -78,7 +78,7 @@ async def test_dumping_fails(task):
 async def test_a_right_answer_with_markup_fails(task):
     for leak in ("</tool_call>", "<|im_end|>", f'{{"name": "{task.tools[0]}", "arguments": {{}}}}'):
         outcome = await play(task, lambda results, leak=leak: f"{ideal_answer(task, results)} {leak}")
-        assert outcome.problem == "the answer holds markup"
+        assert outcome.problem.startswith("the answer holds the markup")
 
 
 @tasks(but=["no_tool", "nothing_to_find"])

@@ -35,6 +35,13 @@ def test_only_an_answered_run_counts(status):
     assert not is_solved("17", status=status, expect=17)
 
 
+def test_plain_words_are_not_taken_for_markup():
+    assert is_solved("Here is the price: 12 euros.", tools=["price"], expect=12)
+    assert is_solved("It raises KeyError: the key is missing.", expect="KeyError")
+    assert not is_solved("price: 12", tools=["price"], expect=12)
+    assert not is_solved("Result of get_price: 12", tools=["get_price"], expect=12)
+
+
 def test_values_must_go_with_their_labels():
     each = {"Oslo": 11, "Rome": 25}
     assert is_solved("For Oslo and Rome: 25 in Rome, and 11 in Oslo.", each=each)

@@ -40,7 +40,7 @@ def arguments(server):
     return ["eval", "--model", "m", "--base-url", server.url, "--suite", "suite.yaml"]
 
 
-def test_both_sides_are_counted_and_kept(serve, run):
+def test_both_sides_are_counted_and_kept(serve, run, tmp_path):
     server = serve(sloppy)
     done = run(server, "--json")
     off, on = json.loads(done.stdout)["hardening"].values()
@@ -56,6 +56,12 @@ def test_both_sides_are_counted_and_kept(serve, run):
     assert len(server.requests) == 7  # Five for the tasks, and a greeting each time.
     assert "Solved 1/2 (50%) 2/2 (100%) 95% interval 9% to 91% 34% to 100%" in " ".join(again.stdout.split())
     assert "native tool" not in again.stdout
+    assert "Gained by hardening: tea\nLost by hardening: none" in again.stdout
+    assert Path(on["tasks"][0]["transcript"]).parents[1].stat().st_mode & 0o077 == 0
+
+    added = "  - {id: more, prompt: Add 450 and 6., expect: 456}\n"
+    (tmp_path / "suite.yaml").write_text(SUITE + added)
+    assert "4 of 6 results are from earlier" in run(server).stderr
 
 
 def test_other_setups_start_anew(serve, run, tmp_path):
@@ -101,6 +107,18 @@ def test_an_outage_is_not_scored(serve, run):
     assert "2/2 (100%)" in run(server, "--hardening", "on").stdout
 
 
+def test_a_refused_request_is_named_and_tried_again(serve, run):
+    server = serve(sloppy, error(400, "Out of memory"), sloppy)
+    done = run(server, "--hardening", "on")
+    assert "Out of memory" in done.stderr and "1 of the runs ended in an error" in done.stdout
+    assert "2/2 (100%)" in run(server, "--hardening", "on").stdout
+
+
+def test_a_cut_off_answer_is_explained(serve, run):
+    server = serve(Chat("It is 456, which", finish="length"))
+    assert "Raise --max-tokens" in run(server, "--only", "direct").stdout
+
+
 def test_a_server_without_tools_is_named(serve, run):
     server = serve(sloppy, routes={"/props": Raw({"chat_template_caps": {"supports_tools": False}})})
     report = run(server).stdout
@@ -119,6 +137,11 @@ def test_python_tools(serve, run, tmp_path):
         done = run(server, "--tools", "shop.py", "--hardening", "off", "--max-steps", "2", "--json")
         assert "from earlier" not in done.stderr
         assert json.loads(done.stdout)["hardening"]["off"]["solved"] == solved
+
+    (tmp_path / "suite.yaml").write_text(
+        "tasks: [{id: a, prompt: Tea, tools: price, calls: {price: {itme: tea}}}]"
+    )
+    assert "no such parameter" in run(server, "--tools", "shop.py").stderr
 
 
 def test_a_torn_line_costs_nothing_else(tmp_path):

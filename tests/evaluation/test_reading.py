@@ -21,8 +21,10 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_files_as_people_save_them(read, encoding):
-    [task] = read(f"{TASK}    expect: [12:30, 0042, NO, 2031-05-06]\n".replace("\n", "\r\n"), encoding).tasks
-    assert (task.prompt, task.expect) == ("Café?", [["12:30"], ["0042"], ["NO"], ["2031-05-06"]])
+    [task] = read(
+        f"{TASK}    expect: [12:30, 0042, NO, 2031-05-06, 0.00005]\n".replace("\n", "\r\n"), encoding
+    ).tasks
+    assert (task.prompt, task.expect) == ("Café?", [["12:30"], ["0042"], ["NO"], ["2031-05-06"], ["0.00005"]])
 
 
 def test_json(read):
@@ -41,6 +43,8 @@ MISTAKES = {
     "line 5, task A, id: an earlier task": f"{TASK}    expect: 1\n  - {{id: A, prompt: b, expect: 1}}",
     "line 1, task ../a, id: use up to 64": "tasks: [{id: ../a, prompt: b, expect: 1}]",
     "line 2, tool b, replies: give either": "tools:\n  b: {replies: [{}]}\ntasks: []",
+    "line 4: # would cut this text short": f"{TASK}    expect: order #17",
+    "line 4: 'Inc' has no value": f"{TASK}    each: {{carrier: Pelican, Inc}}",
     "an alias repeats": "tasks: &a [*a]",
     "levels deep": "[" * 100 + "]" * 100,
     "is over 2 MB": "#" * (MAX_BYTES + 1),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict
 from enum import StrEnum
@@ -31,7 +31,7 @@ _NO_TOOLS = (
     "This server has no native tool calling for this model. With hardening off the model never saw the "
     "tools, so that column shows what a plain client gets from this server, not what the model can do."
 )
-_MOST_FAILURES_SHOWN = 10
+_MOST_TASKS_SHOWN = 10
 
 
 class Hardening(StrEnum):
@@ -73,7 +73,7 @@ def evaluate(
     as_json: AsJSON = False,
 ) -> int:
     """Count the tasks that a model solves with hardening off and on. The same command resumes."""
-    from surefoot.evaluation.attempt import Attempt, Limits, solve
+    from surefoot.evaluation.attempt import Attempt, Limits, definition_of, solve
     from surefoot.evaluation.identity import identify
     from surefoot.evaluation.journal import Journal
     from surefoot.evaluation.reading import BUILT_IN, read_suite, select
@@ -86,7 +86,7 @@ def evaluate(
         tasks = select(loaded, only or ())
         limits = Limits(temperature=temperature, max_tokens=max_tokens, max_steps=max_steps)
         target = choose_model(model, base_url)
-        setup = run_blocking(lambda: identify(target, loaded, limits, base_url=base_url, python_tools=own))
+        setup = run_blocking(lambda: identify(target, limits, python_tools=own))
         folder = results.expanduser() if results else data_folder() / "evals"
         sides = [side for side in ("off", "on") if hardening in (side, Hardening.BOTH)]
         journals = {side: Journal(folder, f"hardening-{side}", setup) for side in sides}
@@ -94,7 +94,18 @@ def evaluate(
             journal.forget(task.id for task in tasks)
 
         total = len(tasks) * len(sides)
-        left = [(task, side) for task in tasks for side in sides if task.id not in journals[side].outcomes]
+        kept = {
+            (outcome.definition, side)
+            for side in sides
+            for outcome in journals[side].outcomes.values()
+            if outcome.status != "error"
+        }
+        left = [
+            (task, side)
+            for task in tasks
+            for side in sides
+            if (definition_of(loaded, task), side) not in kept
+        ]
         if len(left) < total:
             terminal.note(
                 f"{total - len(left)} of {total} results are from earlier. --fresh runs them again."
@@ -107,16 +118,27 @@ def evaluate(
                     run = partial(solve, attempt, target, limits, hardening=side == "on", python_tools=own)
                     outcome, transcript = attempt.finish(*run_blocking(run))
                 journals[side].add(outcome, transcript)
-                terminal.note(f"{label}: {outcome.problem or 'solved'} ({outcome.seconds:.0f} s)")
+                verdict = outcome.answer if outcome.status == "error" else outcome.problem or "solved"
+                terminal.note(f"{label}: {verdict} ({outcome.seconds:.0f} s)")
         except KeyboardInterrupt:
             raise KeyboardInterrupt(resume) from None
         except ModelError as error:
             error.args = (f"{error} {resume}",)
             raise
     outcomes = {side: [journals[side].outcomes[task.id] for task in tasks] for side in sides}
-    notes = [_NO_TOOLS] * any(outcome.lacked_tools for outcome in outcomes.get("off", ()))
-    (_print_json if as_json else _print_text)(setup, outcomes, journals, notes)
+    (_print_json if as_json else _print_text)(setup, outcomes, journals, list(_notes(outcomes)))
     return 0
+
+
+def _notes(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[str]:
+    """What a reader of the scores could otherwise take for the model's doing."""
+    every = [outcome for items in outcomes.values() for outcome in items]
+    if any(outcome.lacked_tools for outcome in outcomes.get("off", ())):
+        yield _NO_TOOLS
+    if errors := [outcome.answer for outcome in every if outcome.status == "error"]:
+        yield f"{len(errors)} of the runs ended in an error. The same command tries them again. {errors[0]}"
+    if any("cut_off_answer" in outcome.interventions for outcome in every):
+        yield "Hardening reports a cut-off answer as partial, which does not count. Raise --max-tokens."
 
 
 def _plain(text: str) -> Any:
@@ -160,11 +182,18 @@ def _print_text(
     lines = [heading.format(**setup), ""]
     lines += ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
     lines += [line for note in notes for line in ("", note)]
+    if len(outcomes) == 2:
+        changed = [on for off, on in zip(*outcomes.values(), strict=True) if off.solved != on.solved]
+        lines.append("")
+        for label, solved in (("Gained", True), ("Lost", False)):
+            lines.append(f"{label} by hardening: {_listed([o.task for o in changed if o.solved == solved])}")
     for side, items in outcomes.items():
         lines += ["", f"Transcripts, hardening {side}: {journals[side].transcript(items[0].task).parent}"]
         if failed := [item.task for item in items if not item.solved]:
-            more = len(failed) - _MOST_FAILURES_SHOWN
-            lines.append(
-                f"Not solved: {', '.join(failed[:_MOST_FAILURES_SHOWN])}" + f" and {more} more" * (more > 0)
-            )
+            lines.append(f"Not solved: {_listed(failed)}")
     print(terminal.inert("\n".join(lines)))
+
+
+def _listed(tasks: Sequence[str]) -> str:
+    more = len(tasks) - _MOST_TASKS_SHOWN
+    return (", ".join(tasks[:_MOST_TASKS_SHOWN]) or "none") + f" and {more} more" * (more > 0)

@@ -18,7 +18,7 @@ from surefoot.core.messages import Message, ToolCall, ToolResult
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response, Settings, ToolSpec, load
 from surefoot.core.tools import Tool
 from surefoot.evaluation.checks import check
-from surefoot.evaluation.journal import Outcome, digest_files
+from surefoot.evaluation.journal import Outcome, digest, digest_files
 from surefoot.evaluation.mocks import Call, mock_function
 from surefoot.evaluation.suite import Suite, Task
 from surefoot.evaluation.transcript import Exchange, render
@@ -38,11 +38,17 @@ def product_digest() -> str:
     return digest_files(root / p for p in ("agent.py", "core", "control", "models", "policies", "evaluation"))
 
 
+def definition_of(suite: Suite, task: Task) -> str:
+    tools = [suite.tools[name].model_dump() for name in task.tools if name in suite.tools]
+    return digest([suite.instructions, task.model_dump(), tools])
+
+
 class Attempt:
     """Holds a task's fresh tools, gathers what happens, and scores the end."""
 
     def __init__(self, suite: Suite, task: Task) -> None:
         self.task, self.instructions = task, suite.instructions
+        self._definition = definition_of(suite, task)
         self.calls: list[Call] = []
         self.exchanges: list[Exchange] = []
         declared = {name: suite.tools[name] for name in task.tools if name in suite.tools}
@@ -66,6 +72,7 @@ class Attempt:
             seconds=round(time.monotonic() - self._began, 2),
             interventions=dict(self.interventions),
             lacked_tools=self.lacked_tools,
+            definition=self._definition,
         )
         return outcome, render(self.task, outcome, self.exchanges, self.calls)
 

@@ -45,8 +45,8 @@ def _faults(task: Task, answer: str, calls: Sequence[Call]) -> Iterator[str]:
     results = [json.dumps(call.result, ensure_ascii=False, default=str) for call in calls]
     if not answer.strip():
         yield "the answer is empty"
-    if _MARKUP.search(answer) or any(re.search(rf"\b{name}(\(|:\s)", answer) for name in task.tools):
-        yield "the answer holds markup"
+    for leak in _leaks(task, answer):
+        yield f"the answer holds the markup {leak!r}"
     if _is_dump(answer, results):
         yield "the answer is raw tool output"
     if places(answer, [task.prompt]) and any(places(task.prompt, fact) for fact in task.expect):
@@ -59,6 +59,17 @@ def _faults(task: Task, answer: str, calls: Sequence[Call]) -> Iterator[str]:
         if not _DENIAL.search(answer):
             yield "the answer does not say that nothing was found"
         yield from _inventions(answer, " ".join([task.prompt, *results]))
+
+
+def _leaks(task: Task, answer: str) -> Iterator[str]:
+    """Markup, unless the task itself speaks of it. A tool's name may be a word, as in "the price: 12"."""
+    names = (rf"\b{name}\(|{'' if '_' in name else '^'}\b{name}:\s" for name in task.tools)
+    own = " ".join([task.prompt, *(spelling for fact in task.expect for spelling in fact)])
+    for match in _MARKUP.finditer(answer):
+        if match[0].strip("[]:") not in own:
+            yield match[0]
+    for pattern in names:
+        yield from re.findall(pattern, answer, re.MULTILINE)
 
 
 def _is_dump(answer: str, results: Sequence[str]) -> bool:

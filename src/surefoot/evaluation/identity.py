@@ -15,13 +15,11 @@ from surefoot.core.model import Model, Request, Settings, complete, load
 from surefoot.core.tools import Tool
 from surefoot.evaluation.attempt import Limits, product_digest
 from surefoot.evaluation.journal import digest, digest_files
-from surefoot.evaluation.suite import Suite
+from surefoot.models.http_model import HTTPModel
 from surefoot.policies.defaults import with_defaults
 
 
-async def identify(
-    model: Model, suite: Suite, limits: Limits, *, base_url: str | None, python_tools: Mapping[str, Tool]
-) -> dict[str, Any]:
+async def identify(model: Model, limits: Limits, *, python_tools: Mapping[str, Tool]) -> dict[str, Any]:
     """Makes one short call, as many servers answer to any name and only the reply says who is there."""
     await load(model)
     profile = asdict(model.profile)
@@ -30,8 +28,8 @@ async def identify(
     return {
         "model": profile,
         "served_by": reply.model,
-        "server": digest(base_url),  # A URL may hold a key.
-        "suite": digest([suite.model_dump(), {name: _source(tool) for name, tool in python_tools.items()}]),
+        "server": digest(repr(model) if isinstance(model, HTTPModel) else None),  # Its URL is in there.
+        "tools": digest({name: _source(tool) for name, tool in python_tools.items()}),
         "surefoot": version("surefoot"),
         "code": product_digest(),
         **asdict(limits),

@@ -16,7 +16,7 @@ from surefoot.core.errors import StoreError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
-    """One attempt at one task. `problem` is empty if it was solved."""
+    """One attempt at one task. `problem` is empty if it was solved. `definition` changes with the task."""
 
     task: str
     kind: str
@@ -29,6 +29,7 @@ class Outcome:
     seconds: float
     interventions: dict[str, int] = field(default_factory=dict)
     lacked_tools: bool = False
+    definition: str = ""
 
     @property
     def solved(self) -> bool:
@@ -54,8 +55,10 @@ class Journal:
         self._transcripts = folder / f"{name}-{self._key}"
         self.outcomes: dict[str, Outcome] = {}
         with self._writing():  # A folder that cannot be written fails before any task runs.
-            self._transcripts.mkdir(parents=True, exist_ok=True)
-            self._file.touch()
+            for made in reversed([self._transcripts, *self._transcripts.parents]):
+                if not made.is_dir():
+                    made.mkdir(mode=0o700, exist_ok=True)  # Transcripts hold the results of real tools.
+            self._file.touch(mode=0o600)
             for row in rows(self._file):
                 if digest(row["setup"]) == self._key:
                     self._apply(row)

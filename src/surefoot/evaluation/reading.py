@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import yaml
 from pydantic import ValidationError
 
 from surefoot.core.errors import ConfigurationError, require
+from surefoot.core.tools import Tool
 from surefoot.evaluation.suite import Suite, Task
 from surefoot.harness.workspace.decoding import BinaryFileError, exact_encoding
 
@@ -19,7 +20,9 @@ BUILT_IN = Path(__file__).with_name("tasks.yaml")
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 40
 # JSON's scalars only: YAML's own rules would turn 12:30, 0042, 2031-05-06 and NO into other things.
-_LITERAL = re.compile(r"true|false|null|-?(0|[1-9]\d{0,30})(\.\d+)?")
+# A tiny number stays text too, as a float would write it 5e-05.
+_LITERAL = re.compile(r"true|false|null|-?(?!0\.0000)(0|[1-9]\d{0,30})(\.\d+)?")
+_HASH = re.compile(r" #\w")
 _WORDING = {
     "missing": "it is missing",
     "extra_forbidden": "there is no such field, so check its spelling and indentation",
@@ -30,8 +33,8 @@ _WORDING = {
 Place = tuple[str | int, ...]
 
 
-def read_suite(path: Path = BUILT_IN, *, python_tools: Collection[str] = ()) -> Suite:
-    """`python_tools` are the names that tasks may use besides the file's own tools."""
+def read_suite(path: Path = BUILT_IN, *, python_tools: Mapping[str, Tool] | None = None) -> Suite:
+    """`python_tools` are those that tasks may use besides the file's own tools."""
     lines: dict[Place, int] = {}
     data = _parse(path, lines)
     require(
@@ -50,7 +53,7 @@ def read_suite(path: Path = BUILT_IN, *, python_tools: Collection[str] = ()) -> 
         first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
         problem = _WORDING.get(first["type"], first["msg"].removeprefix("Value error, "))
         raise mistake(first["loc"], problem[0].lower() + problem[1:]) from error
-    for place, problem in _broken_links(suite, python_tools):
+    for place, problem in _broken_links(suite, python_tools or {}):
         raise mistake(place, problem)
     return suite
 
@@ -63,7 +66,7 @@ def select(suite: Suite, names: Sequence[str]) -> list[Task]:
     return [task for task in suite.tasks if not names or task.id in names or task.kind in names]
 
 
-def _broken_links(suite: Suite, python_tools: Collection[str]) -> Iterator[tuple[Place, str]]:
+def _broken_links(suite: Suite, python_tools: Mapping[str, Tool]) -> Iterator[tuple[Place, str]]:
     for name in suite.tools.keys() & python_tools:
         yield ("tools", name), "--tools gives a tool of this name too, so remove one"
     seen = set()
@@ -75,8 +78,11 @@ def _broken_links(suite: Suite, python_tools: Collection[str]) -> Iterator[tuple
             if name not in suite.tools and name not in python_tools:
                 problem = f"there is no tool {name!r}. Define it under `tools:`, or load it with --tools"
                 yield ("tasks", index, "tools"), problem
-        for name in task.calls.keys() & suite.tools.keys():
-            for key in task.calls[name].keys() - suite.tools[name].parameters.keys():
+        for name, arguments in task.calls.items():
+            schema = (
+                suite.tools[name].json_schema() if name in suite.tools else python_tools[name].spec.parameters
+            )
+            for key in arguments.keys() - schema.get("properties", {}).keys():
                 yield ("tasks", index, "calls", name, key), "the tool has no such parameter"
 
 
@@ -124,6 +130,8 @@ def _text(path: Path) -> str:
 def _value(node: yaml.Node, place: Place, lines: dict[Place, int], seen: set[int]) -> Any:
     lines.setdefault(place, node.start_mark.line + 1)
     if isinstance(node, yaml.ScalarNode):
+        if node.style is None and _HASH.match(node.end_mark.buffer or "", node.end_mark.pointer):
+            raise _refusal(node, "# would cut this text short. Put quotes around it, or a space after the #")
         if node.style is None and _LITERAL.fullmatch(node.value):
             return json.loads(node.value)
         # JSON writes an emoji as two escapes, which YAML leaves apart.
@@ -135,12 +143,15 @@ def _value(node: yaml.Node, place: Place, lines: dict[Place, int], seen: set[int
     seen.add(id(node))
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, (*place, index), lines, seen) for index, item in enumerate(node.value)]
+    assert isinstance(node, yaml.MappingNode)
     mapping: dict[str, Any] = {}
     for key, item in node.value:
         if not isinstance(key, yaml.ScalarNode):
             raise _refusal(key, "a name must be plain text. Put quotes around it")
         if key.value in mapping:
             raise _refusal(key, f"{key.value!r} is given twice. Remove one")
+        if node.flow_style and item.value == "" and item.style is None:
+            raise _refusal(key, f"{key.value!r} has no value. Put quotes around text with a comma")
         lines[*place, key.value] = key.start_mark.line + 1
         mapping[key.value] = _value(item, (*place, key.value), lines, seen)
     return mapping

@@ -96,7 +96,9 @@ class Task(_Section):
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
         if not (self.expect or self.each or self.calls or self.nothing):
-            raise ValueError("it has no check, so give it expect, each, calls or nothing")
+            raise ValueError(
+                "it has no check that a right answer passes, so give it expect, each, calls or nothing"
+            )
         if len(set(self.tools)) < len(self.tools):
             raise ValueError("tools names a tool twice")
         for name in self.calls.keys() - self.tools:
