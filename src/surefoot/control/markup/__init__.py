@@ -3,6 +3,8 @@
 from surefoot.control.markup.arguments import ArgumentsError, repair_arguments, resolve_name
 from surefoot.control.markup.coerce import coerce_arguments
 from surefoot.control.markup.defuse import defuse
+from surefoot.control.markup.markers import tags_in
+from surefoot.control.markup.output import Delta
 from surefoot.control.markup.parser import ParsedCalls, ParseStatus, parse_tool_calls
 from surefoot.control.markup.sanitizer import Sanitized, Sanitizer, SanitizerStream, sanitize
 from surefoot.control.markup.sections import CallProblem
@@ -10,6 +12,7 @@ from surefoot.control.markup.sections import CallProblem
 __all__ = [
     "ArgumentsError",
     "CallProblem",
+    "Delta",
     "ParseStatus",
     "ParsedCalls",
     "Sanitized",
@@ -21,4 +24,5 @@ __all__ = [
     "repair_arguments",
     "resolve_name",
     "sanitize",
+    "tags_in",
 ]

@@ -72,6 +72,7 @@ def read_bare(cur: Cursor, context: Context, place: Place) -> Section | None:
         section = _read_units(cur, context, family, place)
     if section is None or cur.pos == start or _NOT_A_LEAD_IN.search(place.lead_in):
         return None
+    section.bare = section.family != "hermes"
     return section
 
 

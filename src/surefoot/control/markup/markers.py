@@ -67,6 +67,11 @@ _TAG = re.compile(_TAG_BODY)
 _ATTRIBUTES = re.compile(r"[^<>\n]{0,200}")
 _NAMESPACE = re.compile(r"^(</?)[\w-]+:")
 _TOKEN = re.compile(r"<\|/?[A-Za-z0-9]+_[\w:/-]*\|>|</?｜[\w｜▁]+>", re.ASCII)
+_TAG_IN_WORDS = re.compile(
+    r"\b(think|thinking|thought|reasoning|reflection|tool_[a-z]+)[\"'`*]{0,2}"
+    r"(?=(?:,? (?:and |or )?[\w\"'`]+(?= ?,| and | or )){0,3}(?:,? (?:and|or) [\w\"'`]+)?"
+    r"[ -](?:xml )?(?:tag|element)s?\b)"
+)
 _REASONING_ROLES = (Role.REASONING, Role.REASONING_END)
 
 # Where a marker may begin, or the text ends in what may be the beginning of one.
@@ -96,6 +101,24 @@ def read_marker(cur: Cursor) -> Marker | None:
         if "=" not in attributes or attributes.endswith("/") or not cur.take(">"):
             return None
     return marker if cur.text[cur.pos - 1] == ">" else None
+
+
+def tag_name(tag: str) -> str:
+    """The name that a tag's opener and closer share: "think" for `</think>`."""
+    return tag.strip("<>/|｜[]◁▷`= ").lower()
+
+
+def tags_in(text: str) -> frozenset[str]:
+    """The names of the removable tags and tokens that a prompt mentions, to pass as `keep`."""
+    names = set()
+    for site in FIND.finditer(text):
+        marker = read_marker(Cursor(text, site.start()))
+        if marker and marker.role is not Role.STRIKE:
+            names.add(tag_name(marker.tag))
+    lowered = text.lower()
+    if "tag" in lowered or "element" in lowered:
+        names.update(_TAG_IN_WORDS.findall(lowered))
+    return frozenset(names)
 
 
 def peek_role(cur: Cursor) -> Role | None:

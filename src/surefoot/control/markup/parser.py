@@ -15,7 +15,7 @@ from surefoot.control.markup.cursor import Broken
 from surefoot.control.markup.echoes import Tangled, calls_in
 from surefoot.control.markup.families import FORMATS
 from surefoot.control.markup.removal import Rules
-from surefoot.control.markup.sanitizer import is_plain, scan, schemas_of
+from surefoot.control.markup.sanitizer import is_plain, names_of, scan, schemas_of
 from surefoot.control.markup.scanner import Scanner
 from surefoot.control.markup.sections import CallProblem, Section
 from surefoot.core.errors import require
@@ -39,6 +39,8 @@ class ParsedCalls:
     calls: list[ToolCall] = field(default_factory=list)
     problems: list[CallProblem] = field(default_factory=list)
     reasoning: str = ""
+    certain: list[bool] = field(default_factory=list)
+    shown: str = ""
 
     @property
     def status(self) -> ParseStatus:
@@ -55,6 +57,7 @@ def parse_tool_calls(
     results: Iterable[str] = (),
     formats: Iterable[str] | None = None,
     execute_tool: str | None = None,
+    keep: Iterable[str] = (),
 ) -> ParsedCalls:
     """Find the calls to `tools` in a reply.
 
@@ -63,21 +66,45 @@ def parse_tool_calls(
     """
     chosen = _formats(formats)
     if is_plain(text) and execute_tool is None:
-        return ParsedCalls(text=text)
+        return ParsedCalls(text=text, shown=text)
     schemas = schemas_of(tools)
     if execute_tool is not None and schemas:
         require(execute_tool in schemas, f"execute_tool={execute_tool!r} must name one of the tools offered.")
-    rules = Rules(schemas=schemas, formats=chosen, execute_tool=execute_tool)
+    rules = Rules(schemas=schemas, formats=chosen, execute_tool=execute_tool, keep=names_of(keep))
     scanner = scan(text, rules)
-    found = list(_judge(scanner.sections, scanner))
-    calls = [item for item in found if isinstance(item, ToolCall)]
-    problems = [item for item in found if isinstance(item, CallProblem)]
+    rest = scanner.out.since(0)
+    calls: list[ToolCall] = []
+    problems: list[CallProblem] = []
+    doubtful: set[int] = set()
+    for section in scanner.sections:
+        certain = _is_certain(section, rest)
+        for item in _judge([section], scanner):
+            if isinstance(item, ToolCall):
+                calls.append(item)
+                doubtful.update(() if certain else [id(item)])
+            else:
+                problems.append(replace(item, certain=certain))
+    in_doubt = not all(_is_certain(section, rest) for section in scanner.sections)
     reasoning = "".join(scanner.out.reasoning)
     if schemas:
         problems += _in_reasoning(scanner, reasoning)
     if calls:
         calls = _without_echoes(calls, [results] if isinstance(results, str) else results, scanner.context)
-    return ParsedCalls(text=scanner.out.since(0), calls=calls, problems=problems, reasoning=reasoning)
+    return ParsedCalls(
+        text=rest,
+        calls=calls,
+        problems=problems,
+        reasoning=reasoning,
+        certain=[id(call) not in doubtful for call in calls],
+        shown=scan(text, replace(rules, doubtful=False)).out.since(0) if in_doubt else rest,
+    )
+
+
+def _is_certain(section: Section, rest: str) -> bool:
+    """Whether a call has markup, or is all that the reply says. ReAct's "Thought:" is reasoning."""
+    if not section.bare or not rest or rest.isspace():
+        return True
+    return section.family in ("react", "cohere") and rest.lstrip().startswith(("Thought:", "Plan:"))
 
 
 def _formats(formats: Iterable[str] | None) -> frozenset[str]:

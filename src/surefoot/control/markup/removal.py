@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from surefoot.control.markup.arguments import resolve_name
 from surefoot.control.markup.bodies import Context
 from surefoot.control.markup.cursor import BLANKS, Cursor, More
 from surefoot.control.markup.families import AMBIGUOUS, FORMATS, RESULT_LEADS, THOUGHT
 from surefoot.control.markup.feeder import Feeder
 from surefoot.control.markup.headers import read_harmony, read_turn
-from surefoot.control.markup.markers import FIND, LONGEST, Marker, Role, fragment, read_marker
+from surefoot.control.markup.markers import FIND, LONGEST, Marker, Role, fragment, read_marker, tag_name
 from surefoot.control.markup.quoting import (
     ends_empty_pair,
     is_in_sentence,
@@ -41,6 +42,8 @@ class Rules:
     code_blocks: bool = True
     inline_code: bool = True
     bare: bool = True
+    doubtful: bool = True  # calls without markup are removed wherever they are found
+    keep: frozenset[str] = frozenset()  # names of the tags that were asked for
     kept: frozenset[str] = frozenset()  # families whose calls stay in the text
     formats: frozenset[str] = frozenset(FORMATS)
     schemas: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -89,6 +92,8 @@ class Remover(Feeder):
     def act(self, cur: Cursor, marker: Marker, start: int, indent: str = "") -> bool:
         """Handle the marker from `start` to the cursor. False if it is ordinary text after all."""
         before = self.out.tail(LONGEST)
+        if marker.role not in (Role.CALL, Role.HARMONY) and tag_name(marker.tag) in self.rules.keep:
+            return False
         match marker.role:
             case Role.CALL:
                 return self._call(cur, marker, start, before, indent)
@@ -139,6 +144,10 @@ class Remover(Feeder):
                 return False
             cur.pos = after.pos
             section = read_wreck(cur, families[0])
+        if tag_name(marker.tag) in self.rules.keep and not any(
+            resolve_name(item.name or "", self.rules.schemas) for item in section.items
+        ):
+            return False
         if starts_quotation(before) and section.family not in self.rules.kept:
             self.remove()  # somebody else's call
             return True

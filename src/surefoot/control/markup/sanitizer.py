@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.control.markup.defuse import defuse
 from surefoot.control.markup.families import FAMILIES
+from surefoot.control.markup.markers import tag_name
 from surefoot.control.markup.output import Delta
 from surefoot.control.markup.removal import Rules
 from surefoot.control.markup.scanner import Scanner
@@ -66,6 +67,7 @@ class Sanitizer:
         preserve_inline_code: bool = True,
         model: str | None = None,
         tools: Iterable[Any] = (),
+        keep: Iterable[str] = (),
     ) -> None:
         self._rules = Rules(
             think=strip_think,
@@ -74,6 +76,7 @@ class Sanitizer:
             inline_code=preserve_inline_code,
             kept=frozenset() if model is None else _families(model),
             schemas=schemas_of(tools),
+            keep=names_of(keep),
         )
 
     def sanitize(self, text: str) -> Sanitized:
@@ -155,6 +158,10 @@ def schemas_of(tools: Iterable[Any]) -> dict[str, Mapping[str, Any]]:
             )
         schemas[str(name)] = schema if isinstance(schema, Mapping) else {}
     return schemas
+
+
+def names_of(tags: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(tag_name, [tags] if isinstance(tags, str) else tags))
 
 
 def _families(model: str) -> frozenset[str]:

@@ -98,7 +98,7 @@ class Scanner(Remover):
         self.may_guess = True
         section = read_bare(cur, self.context, Place(self.out.tail(MAX_LEAD_IN), self.out.size))
         self.may_guess = False
-        if section is not None and (section.family in self.rules.formats or section.family == "hermes"):
+        if section and (not section.bare or (self.rules.doubtful and section.family in self.rules.formats)):
             self.take_section(cur, section, content, cur.text[start:content])
             return True
         self._bare_from = self.offset + cur.pos

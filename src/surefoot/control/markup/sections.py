@@ -19,17 +19,22 @@ _GLIMPSE = 300
 
 @dataclass(frozen=True, slots=True)
 class CallProblem:
-    """Why something that looked like a call is not one. `detail` can be shown to the model."""
+    """Why something that looked like a call is not one. `detail` can be shown to the model.
+
+    `certain` is False where the text has no markup and stands amid prose, and so may be only an example.
+    """
 
     kind: ProblemKind
     name: str | None = None
     detail: str = ""
+    certain: bool = field(default=True, kw_only=True)
 
 
 @dataclass(slots=True)
 class Section:
     family: str
     items: list[Draft | CallProblem] = field(default_factory=list)
+    bare: bool = False  # no markup shows that it is meant as a call
 
 
 @cache
