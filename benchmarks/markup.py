@@ -52,6 +52,10 @@ INPUTS = {
     "blank lines": (CALL, "       \n", "x"),
     "angle brackets": ("", "<<<<<<< > ", ""),
     "unfinished tokens": ("", "<|unfinished_", ""),
+    "unknown frames": ("", "<a>\n<save><text>", ""),
+    "lines of names": ("", "save\n", ""),
+    "lines of Python calls": ("Look:\n", 'save(text="a")\n', "That was all."),
+    "tokens in strings": ("", 'stop = "<|im_end|>"\n', ""),
     "markup at the join": ("", "<|im_<|im_<|im_end|>end|>end|> ", ""),
 }
 

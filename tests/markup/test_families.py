@@ -51,10 +51,11 @@ def test_alone_and_with_prose(name, wanted):
 
 @marked
 def test_on_the_line_of_its_prose(name):
-    if name != "gemma_tool_code":  # a fence needs its own line
-        for before in ("Looking.", "Let me look ", "正在查询"):
-            parsed = parse_tool_calls(before + WRITERS[name](ONE) + " Done.", TOOLS)
-            assert (len(parsed.calls), parsed.text) == (1, before + " Done.")
+    # A fence needs its own line.
+    before_call, after_call = ("\n", "\n") if name == "gemma_tool_code" else ("", "")
+    for before in ("Looking.", "Let me look ", "正在查询"):
+        parsed = parse_tool_calls(f"{before}{before_call}{WRITERS[name](ONE)}{after_call} Done.", TOOLS)
+        assert (parsed.certain, parsed.text) == ([True], f"{before}{before_call} Done.")
 
 
 @every

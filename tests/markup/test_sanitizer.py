@@ -1,7 +1,7 @@
 import pytest
 
 from surefoot.control import Sanitizer, sanitize
-from surefoot.control.markup import defuse
+from surefoot.control.markup import defuse, tags_in
 from surefoot.core.errors import ConfigurationError
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 from tests.markup.support import TOOLS, events, pieces, rows, shown, thought
@@ -16,7 +16,8 @@ def test_reasoning(opener, closer):
     assert (result.content, result.reasoning.strip(), result.stripped_count) == ("A\nB", "why", 1)
     assert sanitize(f"{opener}cut off") == ""
     assert sanitize(f"why{closer}B") == "B"
-    assert sanitize(f"A {opener}why{closer}B") == "A B"
+    assert sanitize(f"A. {opener}Why{closer}B") == "A. B"
+    assert sanitize(text := f"Write {opener}why{closer} first.") == text
     assert sanitize(f"{opener}is `{closer}` quoted?{closer}B") == "B"
 
 
@@ -29,19 +30,19 @@ def test_result_blocks(opener, closer):
 @pytest.mark.parametrize(
     ("text", "clean"),
     [
-        ("A\r\n  <think>x</think>  \r\nB", "A\r\nB"),
-        ("A <think>x</think>\nB", "A \nB"),
-        ("<think>x</think>\n\nB", "\nB"),
-        ("Sure <think>\nhmm", "Sure "),
+        ("A\r\n<think>x</think>  \r\nB", "A\r\nB"),
+        ("A. <think>x</think>\nB", "A. \nB"),
+        ("\n<think>x</think>\n \n\n  B", "  B"),
+        ("Sure. <think>\nhmm", "Sure. "),
         ('<reasoning depth="2">x</reasoning>B', "B"),
         ("<think>a<think>b</think>c</think>B", "B"),
         ("<thinking>a<reflection>b</reflection>c</thinking>B", "B"),
         ("<seed:think>a</seed:cot_budget_reflect>b</seed:think>B", "B"),
         ("<think>a</think>B</think>", "B"),
-        ("<|im_<|im_end|>end|>B", "B"),
-        ("A<tool<think>x</think>_call>B", "AB"),
-        ("<|im_" * 500 + "<eos>" + "end|>" * 500, ""),
-        ("` <think>\n</think> `<eos>`", "`  ``"),
+        (f"<|im_<tool_call>{CALL}</tool_call>end|>B", "B"),
+        ("A" + "<eos>" * 500, "A"),
+        ("It is 42<|im_end|>\n<|im_start|>user\nThanks", "It is 42\n"),
+        ('He said "hi<|im_end|>', 'He said "hi'),
         ("<s>a</s> b</s>", "<s>a</s> b"),
         ("```\ncode\n```<|im_end|>", "```\ncode\n```"),
         ("List:\n\n    - item<|im_end|>", "List:\n\n    - item"),
@@ -71,6 +72,24 @@ def test_removals(text, clean):
         'Was <s class="old">45</s>',
         "functools[0] and f <|x|> g",
         CALL,
+        "Models write <tool_call> before a call, and <|im_end|> after it.",
+        "Models write <tool_call> tags.",
+        "模型会输出<tool_call>来调用工具。",
+        f"They write <tool_call>{CALL}</tool_call> to ask the time.",
+        "They write <tool_call>{...}</tool_call> to call.",
+        "<|endoftext|> separates documents.",
+        "ChatML ends a turn with <|im_end|>",
+        "The log shows [INST] twice, and then nothing.",
+        "a = '<think>'\nb = text.split('</think>')[-1]",
+        f"sample = '<tool_call>{CALL}</tool_call>'",
+        'PROMPT = """\n<|im_start|>user\nHi<|im_end|>\n"""',
+        "| Model | End |\n|---|---|\n| Qwen | <|im_end|> |\n| R1 | </think> |",
+        f"@@ -1,3 +1,3 @@\n <think>\n-<|im_end|>\n+<tool_call>{CALL}</tool_call>\n </think>",
+        "eos: <|im_end|>\nstop:\n  - <eos>\n  - </s>",
+        f"prompt: |\n  <think>\n  Hm.\n  </think>\n  <tool_call>{CALL}</tool_call>\nname: a",
+        "<day>\n<reflection>Sleep more.</reflection>\n</day>",
+        "<day>\n\n  <thought>\n    Rest.\n  </thought>\n</day>",
+        "The format is:\n\n<|im_start|>user\nHi.<|im_end|>\n<|im_start|>assistant\nHello.<|im_end|>",
     ],
 )
 def test_what_only_looks_like_markup(text):
@@ -81,15 +100,33 @@ def test_what_only_looks_like_markup(text):
 @pytest.mark.parametrize(
     ("option", "text", "clean"),
     [
-        ("strip_think", "<think>a</think><thought>b</thought>", "<think>a</think>"),
+        ("strip_think", "<think>a</think>\n<thought>b</thought>", "<think>a</think>\n"),
         ("strip_thought", "<think>a</think><thought>b</thought>", "<thought>b</thought>"),
         ("preserve_code_blocks", "```\n<think>a</think>\n```\n`<eos>`", "```\n```\n`<eos>`"),
-        ("preserve_inline_code", "```\n<eos>\n```\n`a<eos>`", "```\n<eos>\n```\n`a`"),
+        ("preserve_inline_code", "```\n<eos>\n```\n`a.<eos>`", "```\n<eos>\n```\n`a.`"),
     ],
 )
 def test_options(option, text, clean):
     assert Sanitizer(**{option: False}).sanitize(text).content == clean != sanitize(text)
     assert Sanitizer(**{option: False}).has_leak(text)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"),
+    [
+        ("Put your reasoning in <reasoning> tags.", "<reasoning>Late.</reasoning>\nnegative"),
+        ("Wrap it in thinking and answer tags.", "<thinking>Hm.</thinking><answer>4</answer>"),
+        ("End with <|endoftext|>.", "Once upon a time.<|endoftext|>"),
+    ],
+)
+def test_a_tag_that_was_asked_for_stays(prompt, text):
+    sanitizer = Sanitizer(keep=tags_in(prompt))
+    assert sanitizer.sanitize(f"<think>a</think>{text}").content == text != sanitize(text)
+    assert shown(events(sanitizer, text)) == text
+
+
+def test_a_prompt_without_tags_keeps_none():
+    assert tags_in("Explain your reasoning, then tag the <b>release</b>.") == frozenset()
 
 
 def test_misuse_names_the_remedy():

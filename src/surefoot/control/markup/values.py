@@ -1,6 +1,8 @@
-"""Reads one value as models write it: JSON, Python literals or Gemma's notation.
+"""A cursor over text that may still be arriving, and the values that it reads: JSON, Python's and Gemma's.
 
-Only what has a single reading is accepted. Nothing is evaluated, and nothing is completed.
+The cursor raises `More` rather than let a decision rest on where a chunk happened to end. That is why
+streamed text equals whole text. A value is accepted only if it has a single reading: nothing is evaluated,
+and nothing is completed.
 """
 
 from __future__ import annotations
@@ -8,14 +10,17 @@ from __future__ import annotations
 import json
 import math
 import re
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from surefoot.control.markup.cursor import Broken, Cursor
+ProblemKind: TypeAlias = Literal["unknown_tool", "cut_off", "syntax", "too_deep", "in_reasoning"]
 
+SPACE = re.compile(r"[ \t\r\n]*")
+BLANKS = re.compile(r"[ \t]*")
+CUT_OFF = "The call was cut off before its end."
 MAX_DEPTH = 64
 
 _WORD = re.compile(r"[\w.+$-]*")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,999}|(?=\.[0-9]))(\.[0-9]*)?([eE][+-]?[0-9]+)?")
 _CONSTANTS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _GEMMA_QUOTES = ("<escape>", '<|"|>')
@@ -35,12 +40,117 @@ _JSON_ESCAPES = {**_COMMON_ESCAPES, "/": "/"}
 _STRICT = json.JSONDecoder(strict=False)
 
 
+class More(Exception):
+    """The decision depends on text that has not arrived."""
+
+
+class Broken(Exception):
+    """The text began as a call or a value and did not go on as one."""
+
+    def __init__(self, kind: ProblemKind, detail: str) -> None:
+        self.kind = kind
+        self.detail = detail
+
+
+class Cursor:
+    __slots__ = ("ended", "final", "pos", "text")
+
+    def __init__(self, text: str, pos: int = 0, *, final: bool = True) -> None:
+        self.text = text
+        self.pos = pos
+        self.final = final
+        self.ended = False  # a reader wanted to look past the end of the whole text
+
+    def fork(self, pos: int | None = None) -> Cursor:
+        """A cursor for looking ahead."""
+        return Cursor(self.text, self.pos if pos is None else pos, final=self.final)
+
+    def ahead(self) -> Cursor:
+        """A cursor for looking ahead, past any white space."""
+        ahead = self.fork()
+        ahead.run()
+        return ahead
+
+    def starve(self) -> None:
+        if not self.final:
+            raise More
+        self.ended = True
+
+    def char(self) -> str:
+        """The next character, or "" at the end."""
+        if self.pos < len(self.text):
+            return self.text[self.pos]
+        self.starve()
+        return ""
+
+    def is_at_end(self) -> bool:
+        """Whether only white space is left."""
+        return not self.ahead().char()
+
+    def peek(self, *options: str) -> str:
+        """The first of the options that comes next, or ""."""
+        text, pos = self.text, self.pos
+        left = len(text) - pos
+        for option in options:
+            if text.startswith(option, pos):
+                return option
+            if left < len(option) and option.startswith(text[pos:]):
+                self.starve()
+        return ""
+
+    def take(self, *options: str) -> str:
+        found = self.peek(*options)
+        self.pos += len(found)
+        return found
+
+    def take_spaced(self, *options: str) -> str:
+        """Take an option with the white space before it, or else take nothing."""
+        start = self.pos
+        self.run(SPACE)
+        found = self.take(*options)
+        if not found:
+            self.pos = start
+        return found
+
+    def run(self, pattern: re.Pattern[str] = SPACE) -> str:
+        """Take a run. The pattern must also match each beginning of what it matches, the empty one too."""
+        match = pattern.match(self.text, self.pos)
+        assert match is not None
+        if match.end() == len(self.text):
+            self.starve()
+        self.pos = match.end()
+        return match[0]
+
+    def until(self, closer: str) -> str:
+        """Take the text up to the closer, and the closer."""
+        end = self.text.find(closer, self.pos)
+        if end < 0:
+            raise self.cut_off()
+        found, self.pos = self.text[self.pos : end], end + len(closer)
+        return found
+
+    def expect(self, option: str) -> None:
+        if not self.take_spaced(option):
+            raise self.broken(option)
+
+    def cut_off(self) -> Broken:
+        self.starve()
+        self.pos = len(self.text)
+        return Broken("cut_off", CUT_OFF)
+
+    def broken(self, expected: str) -> Broken:
+        self.run(SPACE)
+        if self.ended:
+            return self.cut_off()
+        return Broken("syntax", f"Expected {expected} but found {self.text[self.pos : self.pos + 20]!r}.")
+
+
 def read_value(cur: Cursor, *, python: bool = False, depth: int = 0) -> Any:
     """`python` says that double-quoted strings have Python's escapes rather than JSON's."""
     cur.run()
     first = cur.char()
     if first in _CLOSERS:
-        return _container(cur, python, depth + 1)
+        return read_container(cur, python=python, depth=depth + 1)
     if first in ('"', "'"):
         return _string(cur, python=python or first == "'")
     if first == "<" and (quote := cur.take(*_GEMMA_QUOTES)):
@@ -78,19 +188,13 @@ def read_whole(text: str) -> Any:
 
 
 def expect_end(cur: Cursor) -> None:
-    cur.run()
-    if cur.char():
+    if not cur.is_at_end():
         cur.ended = False
         raise cur.broken("the end of the value")
 
 
-def read_object(cur: Cursor, *, or_before: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Read a call's outer object, whose last brace a closing tag may stand in for."""
-    found: dict[str, Any] = _container(cur, False, 1, or_before)
-    return found
-
-
-def _container(cur: Cursor, python: bool, depth: int, or_before: tuple[str, ...] = ()) -> Any:
+def read_container(cur: Cursor, *, python: bool = False, depth: int = 1, ends: tuple[str, ...] = ()) -> Any:
+    """A tag in `ends` may stand in for the last brace of a call."""
     if depth > MAX_DEPTH:
         raise Broken("too_deep", f"Values are nested more than {MAX_DEPTH} levels deep.")
     closer = _CLOSERS[cur.text[cur.pos]]
@@ -109,7 +213,7 @@ def _container(cur: Cursor, python: bool, depth: int, or_before: tuple[str, ...]
             cur.run()
         elif closer == ")" and len(found) == 1 and cur.take(")"):
             return value  # brackets without a comma make no tuple
-        elif or_before and isinstance(value, dict) and cur.peek(*or_before):
+        elif ends and isinstance(value, dict) and cur.peek(*ends):
             break
         elif not cur.peek(closer):
             raise cur.broken(f"',' or '{closer}'")
