@@ -9,7 +9,7 @@ BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: demo test test-live test-fleet test-peers test-peers-live servers bench bench-faults lint constraints
+.PHONY: demo test test-live test-fleet test-peers test-peers-live servers bench bench-faults bench-replay lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -41,6 +41,9 @@ bench: $(BENCH_VENV)/.bench ## The harness's cost, beside a hand-written loop an
 
 bench-faults: $(BENCH_VENV)/.bench ## Eighteen faults, met by Surefoot and by other libraries
 	$(BENCH_VENV)/bin/python -m benchmarks.scenarios
+
+bench-replay: $(VENV)/.dev ## Recorded runs of real models, through a default Agent. Skips without them
+	$(BIN)/python -m benchmarks.replay $(REPLAY)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -86,7 +86,7 @@ async def test_an_announcement_is_nudged(scenario):
     [
         '<tool_call>\n{"name": "read_file", "arguments": {"path": "app.cfg"}}\n</tool_call>',
         "<function=read_file>\n<parameter=path>\napp.cfg\n</parameter>\n</function>",
-        'One moment.\n\n{"name": "read_file", "arguments": {"path": "app.cfg"}}',
+        '{"name": "read_file", "arguments": {"path": "app.cfg"}}',
     ],
 )
 async def test_a_call_in_text_runs(scenario, text):

@@ -223,9 +223,9 @@ async def test_polling_whose_result_changes_is_progress_and_a_cycle_is_not():
     tools = [tool(lambda: next(ticks), name="poll"), tool(lambda n: "same", name="look")]
     polling = ScriptedModel(*[ToolCall("poll")] * 9, "Done.")
     assert (await Agent(polling, tools=tools).run("Go")).interventions == []
-    cycle = ScriptedModel(*[ToolCall("look", {"n": n % 2}) for n in range(9)])
+    cycle = ScriptedModel(*[ToolCall("look", {"n": n % 2}) for n in range(20)])
     result = await Agent(cycle, tools=tools).run("Go")
-    assert (result.status, result.steps) == (Status.NEEDS_HELP, 6)
+    assert (result.status, result.steps) == (Status.NEEDS_HELP, 18)
 
 
 class NoSuchNote(FileNotFoundError):
@@ -234,12 +234,11 @@ class NoSuchNote(FileNotFoundError):
 
 @pytest.mark.parametrize(
     ("error", "kind"),
-    [(NoSuchNote("a"), "file_not_found"), (OSError(errno.ENOSPC, "full"), "resource_exhausted")],
+    [(NoSuchNote("a"), "a file cannot be found"), (OSError(errno.ENOSPC, "full"), "has run out")],
 )
 async def test_a_failure_is_typed_by_the_bases_and_code_of_its_exception(error, kind):
     def save():
         raise error
 
-    agent = Agent(ScriptedModel(ToolCall("save"), "It failed."), tools=[save])
-    log = await agent.store.read((await agent.run("Go")).session)
-    assert [entry.data["type"] for entry in log if entry.kind == "control.violation"] == [kind]
+    result = await Agent(ScriptedModel(ToolCall("save"), repeat_last=True), tools=[save]).run("Go")
+    assert kind in result.help.title

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from surefoot.cli.folders import FolderRecord, folder_of, latest_session
 from surefoot.cli.loading import load_tools
 from surefoot.cli.mcp_config import mcp_extensions
 from surefoot.cli.options import AgentOptions
-from surefoot.control import coaching
 from surefoot.core.context import Context
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ConfigurationError, require
@@ -25,6 +25,8 @@ from surefoot.core.store import Store
 from surefoot.core.threads import run_blocking
 from surefoot.harness import Harness, Mode, Modes, WebSearch, Workspace
 from surefoot.harness.workspace.beginner import BeginnerWorkspace
+
+_SMALL_CONTEXT = 8192  # Tokens. The whole harness would take a large part of that.
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,9 +102,10 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     model = choose_model(options.model, options.base_url, sends_key=options.sends_key)
     run_blocking(lambda: load(model))  # After the quick checks, as it may download gigabytes.
 
-    is_small = coaching.is_small(model.profile)
+    profile = model.profile
+    is_small = profile.coached or (profile.context_window or math.inf) <= _SMALL_CONTEXT
     is_full = options.all_tools or not is_small
-    can_change = is_full or model.profile.native_tools
+    can_change = is_full or profile.native_tools
     if is_full:
         harness = Harness(working_directory=folder, search=True if search is None else search)
     else:
@@ -129,7 +132,10 @@ def build(options: AgentOptions, store: Store) -> Assistant:
 
 def _limits(model: Model, can_change: bool) -> str:
     offered = "the workspace tools only" if can_change else "the tools that read files only"
-    return f"Small context ({model.profile.context_window:,} tokens): {offered}. --all-tools adds the rest."
+    cause = (
+        "Small model" if model.profile.coached else f"Small context ({model.profile.context_window:,} tokens)"
+    )
+    return f"{cause}: {offered}. --all-tools adds the rest."
 
 
 def _lean_harness(folder: Path, search: WebSearch | bool) -> Harness:

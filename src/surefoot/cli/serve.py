@@ -29,6 +29,8 @@ Hosts = Annotated[list[str] | None, _in("Access", "A name that clients reach the
 Origins = Annotated[list[str] | None, _in("Access", "A web page's origin that may call it. Repeatable.")]
 LogContent = Annotated[bool, _in("Access", "Log requests and replies too.", "--log-content")]
 Nudges = Annotated[int, _in("Hardening", "How often a reply that will not do is asked for again.", min=0)]
+NoNudges = Annotated[bool, _in("Hardening", "Pass announcements on as answers.", "--no-nudges")]
+NoSanitize = Annotated[bool, _in("Hardening", "Leave tags and tokens in the text.", "--no-sanitize")]
 Prompted = Annotated[bool, _in("Hardening", "Describe tools in the prompt.", "--no-native-tools")]
 Opens = Annotated[bool, _in("Hardening", "The model's replies begin inside <think>.", "--opens-reasoning")]
 Attempts = Annotated[int, _in("Policies", "Tries for a model call that fails.", min=1)]
@@ -98,6 +100,8 @@ def serve(
     max_body_mb: BodySize = 32,
     max_concurrency: Concurrency = 1024,
     drain_timeout: Drain = 30,
+    no_nudges: NoNudges = False,
+    no_sanitize: NoSanitize = False,
 ) -> int:
     """Serve a model, hardened, to any OpenAI or Anthropic client."""
     from surefoot.gateway import Gateway, server
@@ -142,6 +146,8 @@ def serve(
         max_body_bytes=max_body_mb * 2**20,
         max_concurrency=max_concurrency,
         log_content=log_content,
+        nudges=not no_nudges,
+        sanitize=not no_sanitize,
     )
     _log_to_stderr()
     server.run(gateway, server.listen(host, port, has_key=gateway_key is not None), drain=drain_timeout)

@@ -6,7 +6,6 @@ from surefoot.control.extractor import BufferExtractor, Extraction, Finding
 from surefoot.control.frustration import (
     FrustrationResult,
     FrustrationTracker,
-    HelpRequest,
     Violation,
     ViolationCategory,
     ViolationType,
@@ -23,6 +22,7 @@ from surefoot.control.markup import (
     parse_tool_calls,
     sanitize,
 )
+from surefoot.core.result import HelpRequest
 
 __all__ = [
     "BudgetStatus",

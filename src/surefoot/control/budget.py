@@ -9,6 +9,7 @@ from enum import StrEnum
 from fractions import Fraction
 
 from surefoot.core.errors import require
+from surefoot.core.options import is_number, require_count
 
 
 class QueryComplexity(StrEnum):
@@ -69,17 +70,14 @@ class StepBudget:
 
     def increment(self, steps: int = 1) -> int:
         """Spend steps, and return how many have been spent in all."""
-        require(type(steps) is int and steps >= 0, f"steps must be a whole number, 0 or more, not {steps!r}.")
+        require_count("steps", steps, least=0)
         with self._lock:
             self._step: int = self._step + steps
             return self._step
 
     def set_total_steps(self, total_steps: int) -> None:
         """Change the total. Steps already spent stay spent."""
-        require(
-            type(total_steps) is int and total_steps >= 1,
-            f"total_steps must be a whole number, 1 or more, not {total_steps!r}.",
-        )
+        require_count("total_steps", total_steps)
         with self._lock:
             self._total = total_steps
 
@@ -155,8 +153,7 @@ class StepBudget:
 
 
 def _exact(name: str, ratio: float) -> Fraction:
-    is_number = isinstance(ratio, int | float) and not isinstance(ratio, bool)
-    require(is_number and 0 <= ratio <= 1, f"{name} must be a number from 0 to 1, not {ratio!r}.")
+    require(is_number(ratio) and 0 <= ratio <= 1, f"{name} must be a number from 0 to 1, not {ratio!r}.")
     # Through its decimal form: as floats, 90 * 0.7 is just under 63.
     return Fraction(str(ratio))
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from surefoot.control.words import excerpt, keywords
 from surefoot.core.errors import require
+from surefoot.core.options import require_count
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +23,13 @@ _EXTENSIONS = (
 )
 # Starts only where a word starts, which keeps the scan linear and leaves URLs out.
 _PATH = rf"(?<![\w./\\:@-])(?:[A-Za-z]:)?[\w./\\-]{{1,200}}\.(?:{_EXTENSIONS})(?![\w(/]|\.\w)"
+_FILLER = (
+    "a about an and any are as at be by can could did do does for from has have how i in is it its me my "
+    "of on or our please that the their there this to was we were what when where which who why will with "
+    "would you your"
+)
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_MAX_KEYWORDS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +66,9 @@ class BufferExtractor:
         max_findings: int = 10,
         include_disclaimer: bool = True,
     ) -> None:
-        for name, value, least in (
-            ("min_final_response_length", min_final_response_length, 0),
-            ("max_summary_length", max_summary_length, 1),
-            ("max_findings", max_findings, 1),
-        ):
-            require(
-                type(value) is int and value >= least,
-                f"{name} must be a whole number, {least} or more, not {value!r}.",
-            )
+        require_count("min_final_response_length", min_final_response_length, least=0)
+        require_count("max_summary_length", max_summary_length)
+        require_count("max_findings", max_findings)
         self.min_final_response_length = min_final_response_length
         self.max_summary_length = max_summary_length
         self.max_findings = max_findings
@@ -162,3 +163,36 @@ def _label(finding: Finding) -> str:
 def _nothing_found(findings: Sequence[Finding]) -> str:
     failed = sum(not finding.success for finding in findings)
     return "Nothing was found." + (f" {failed} of {len(findings)} tool calls failed." if failed else "")
+
+
+def keywords(query: str) -> list[str]:
+    """The query's telling words, in lower case and cut to a stem, to be looked for as substrings."""
+    filler = _FILLER.split()
+    words: list[str] = []
+    text = query[:2000].lower()
+    for unspaced, word in re.findall(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]{{2,}})", text):
+        if unspaced:  # Chinese and Japanese mark no word ends, so take each pair of characters.
+            words += [unspaced[i : i + 2] for i in range(max(1, len(unspaced) - 1))]
+        elif word not in filler:
+            words.append(re.sub(r"(?<=\w{4})(?:ing|ed|ies|es|s)$", "", word))
+    return list(dict.fromkeys(words))[:_MAX_KEYWORDS]
+
+
+def excerpt(text: str, words: Sequence[str], limit: int) -> str:
+    """At most `limit` characters of the text, from where it has the most of the words."""
+    text = text.strip()
+    if len(text) <= limit:
+        return text
+    # Windows overlap by half, so that words near each other share one.
+    width = max(limit * 3 // 4, 40)
+    start, most = 0, 0
+    for offset in range(0, len(text) if words else 0, width // 2):
+        window = text[offset : offset + width].lower()
+        found = [word for word in words if word in window]
+        if len(found) > most:
+            start, most = offset + min(map(window.find, found)), len(found)
+    # Go back to the start of the line, if that is near.
+    earliest = max(0, start - limit // 5)
+    start = max(earliest, text.rfind("\n", earliest, start) + 1)
+    piece = "…" + text[start : start + limit] if start else text[: limit + 1]
+    return piece if len(piece) <= limit else piece[: limit - 1].rstrip() + "…"

@@ -3,55 +3,93 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from surefoot.control.decision import BROKEN_CALL_KINDS, is_confirmation, questioned_text
+from surefoot.control.intent import waits_for_user
 from surefoot.control.markup import (
-    Sanitizer,
+    ParsedCalls,
     coerce_arguments,
     parse_tool_calls,
     repair_arguments,
     resolve_name,
 )
 from surefoot.core.events import Intervention
-from surefoot.core.messages import Part, Reasoning, Text, ToolCall
+from surefoot.core.messages import Part, Reasoning, Text, ToolCall, new_id
 from surefoot.core.model import Request, Response, ToolSpec
+from surefoot.core.tools import Tool
 
-# Kinds of intervention after which the model has to be asked again.
-BROKEN_CALL_KINDS = ("malformed_call", "cut_off_call", "call_in_reasoning")
+# The id tells a recovered call from a native one, also when a client of the gateway sends it back.
+RECOVERED = "call_text"
+_MOST_COPIES = 2
 
 
-def mend(request: Request, response: Response) -> tuple[Response, list[Intervention]]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Background:
+    """What the conversation and the tools' traits say about a reply's text."""
+
+    tools: Mapping[str, Tool]
+    has_native_calls: bool
+    kept_tags: frozenset[str]
+    results_naming: Callable[[Sequence[ToolCall]], list[str]]
+    sanitize: bool
+
+
+def mend(request: Request, response: Response, background: Background) -> tuple[Response, list[Intervention]]:
     """A well-behaved reply comes back as the same object, with no interventions."""
     notes: list[Intervention] = []
-    tools = {tool.name: tool for tool in request.tools}
-    native = [call for raw in response.calls if (call := _mend_call(raw, tools, notes))]
-    text, thought, recovered = _mend_text(request, response, notes)
-    calls = native or recovered  # A server that parsed the calls may leave their markup in the text too.
-    if calls and recovered and not native:
-        notes.append(Intervention("call_recovered", ", ".join(call.name for call in recovered)))
-    if request.settings.tool_choice == "none" or (not tools and calls):
-        notes = [note for note in notes if note.kind not in (*BROKEN_CALL_KINDS, "call_recovered")]
+    specs = {spec.name: spec for spec in request.tools}
+    native = [call for raw in response.calls if (call := _mend_call(raw, specs, notes))]
+    text, thought, recovered = _mend_text(request, response, background, notes)
+    # A server that parsed the calls may leave their markup in the text too.
+    calls = _without_floods(native or recovered, notes)
+    if recovered and not native:
+        notes.append(Intervention("call_recovered", ", ".join(call.name for call in calls)))
+    if request.settings.tool_choice == "none" or (not specs and calls):
+        about_calls = (*BROKEN_CALL_KINDS, "call_recovered", "call_shown")
+        notes = [note for note in notes if note.kind not in about_calls]
         notes += [Intervention("call_dropped", f"{call.name}: tools are off") for call in calls]
         calls = []
-    elif not (calls or text.strip() or _has_broken_call(notes)) and tools:
+    elif not (calls or text.strip() or _has_broken_call(notes)) and specs:
         notes += _call_in_reasoning(request, response.message.reasoning + thought)
+    if not (calls or _has_broken_call(notes)) and is_confirmation(text):
+        text = questioned_text(request.messages) or text
     if not notes and text == response.text:
         return response, notes
+    return rebuilt(response, text, calls, thought), notes
 
+
+def rebuilt(response: Response, text: str, calls: Sequence[ToolCall], thought: str = "") -> Response:
     kept = [part for part in response.message.parts if not isinstance(part, Text | ToolCall)]
     parts: list[Part] = [*kept, *([Reasoning(thought)] if thought else []), *([Text(text)] if text else [])]
     reason = response.finish_reason
     if reason in ("stop", "calls"):
         reason = "calls" if calls else "stop"
-    message = replace(response.message, parts=(*parts, *calls))
-    return replace(response, message=message, finish_reason=reason), notes
+    return replace(response, message=replace(response.message, parts=(*parts, *calls)), finish_reason=reason)
 
 
-def without_leftover_space(text: str, raw: str) -> str:
-    """Drop leading white space, unless the model's own text began that way."""
+def without_leftover_space(text: str, raw: str, *, has_reasoned: bool) -> str:
+    """Drop the white space that markup, or a template after its reasoning, leaves before the text."""
     stripped = text.lstrip()
-    return text if raw.startswith(text[: len(text) - len(stripped) + 1]) else stripped
+    if not raw.startswith(text[: len(text) - len(stripped) + 1]):
+        return stripped
+    return text.lstrip("\r\n") if has_reasoned else text
+
+
+def _without_floods(calls: list[ToolCall], notes: list[Intervention]) -> list[ToolCall]:
+    """Two equal calls may be meant. Of more, one runs, and the model can ask for another after it."""
+    if len(calls) <= _MOST_COPIES:
+        return calls
+    keys = [(call.name, json.dumps(call.arguments, sort_keys=True)) for call in calls]
+    copies, kept = Counter(keys), []
+    for key, call in zip(keys, calls, strict=True):
+        if copies[key]:
+            kept.append(call)
+        if copies[key] > _MOST_COPIES:
+            notes.append(Intervention("repeated_call", f"kept one of {copies.pop(key)} calls to {call.name}"))
+    return kept
 
 
 def _has_broken_call(notes: list[Intervention]) -> bool:
@@ -78,26 +116,51 @@ def _mend_call(call: ToolCall, tools: Mapping[str, ToolSpec], notes: list[Interv
 
 
 def _mend_text(
-    request: Request, response: Response, notes: list[Intervention]
+    request: Request, response: Response, background: Background, notes: list[Intervention]
 ) -> tuple[str, str, list[ToolCall]]:
     """The text to show, the reasoning that was in it, and the calls that were."""
     raw = response.text
     if not raw:
         return "", "", []
-    parsed = parse_tool_calls(raw, request.tools, results=_results(request))
+    parsed = parse_tool_calls(raw, request.tools, keep=background.kept_tags)
+    if parsed.calls and (results := background.results_naming(parsed.calls)):
+        parsed = parse_tool_calls(raw, request.tools, keep=background.kept_tags, results=results)
     if parsed.text != raw and parsed.text.strip() and _is_json(raw):
         return raw, "", []  # Any markup is inside its strings, and so is data.
     for problem in parsed.problems if request.tools else ():
-        if problem.kind == "cut_off":
+        if problem.certain and problem.kind == "cut_off":
             notes.append(Intervention("cut_off_call", problem.detail))
-        elif problem.kind in ("unknown_tool", "syntax", "too_deep"):
+        elif problem.certain and problem.kind in ("unknown_tool", "syntax", "too_deep"):
             notes.append(Intervention("malformed_call", problem.detail))
-    if parsed.text == raw:
-        return raw, "", list(parsed.calls)
-    thought = Sanitizer().sanitize(raw).reasoning
-    if thought or not (parsed.calls or _has_broken_call(notes)):
-        notes.append(Intervention("markup_removed", "reasoning" if thought else "markup"))
-    return without_leftover_space(parsed.text, raw).rstrip(), thought, list(parsed.calls)
+    text, calls = _meant(parsed, background, notes, may_run=not response.calls)
+    thought = parsed.reasoning
+    if not (background.sanitize or calls or _has_broken_call(notes)):
+        return raw, "", []
+    if text != raw:
+        text = text.rstrip()
+        if thought or not (calls or _has_broken_call(notes)):
+            notes.append(Intervention("markup_removed", "reasoning" if thought else "markup"))
+    text = without_leftover_space(text, raw, has_reasoned=bool(response.message.reasoning))
+    return text, thought, [replace(call, id=new_id(RECOVERED)) for call in calls]
+
+
+def _meant(
+    parsed: ParsedCalls, background: Background, notes: list[Intervention], *, may_run: bool
+) -> tuple[str, list[ToolCall]]:
+    """The text, and the calls that may run. A call without markup, amid prose, may only be shown."""
+    certain = [call for call, is_certain in zip(parsed.calls, parsed.certain, strict=True) if is_certain]
+    if (
+        certain
+        or not (parsed.calls and may_run)
+        or background.has_native_calls
+        or waits_for_user(parsed.text)
+    ):
+        return parsed.shown, certain
+    tools = background.tools
+    if acting := [call for call in parsed.calls if not (call.name in tools and tools[call.name].read_only)]:
+        notes.append(Intervention("call_shown", acting[0].name))
+        return parsed.shown, []
+    return parsed.text, list(parsed.calls)
 
 
 def _is_json(text: str) -> bool:
@@ -113,7 +176,3 @@ def _call_in_reasoning(request: Request, reasoning: str) -> list[Intervention]:
         Intervention("call_in_reasoning", f"the call to {call.name} was inside the reasoning")
         for call in calls[-1:]
     ]
-
-
-def _results(request: Request) -> Iterator[str]:
-    return (result.content for message in request.messages for result in message.results)

@@ -1,84 +1,152 @@
-"""What hardening remembers of a turn. It is rebuilt from the log, so a resumed run goes on where it was."""
+"""What the conversation shows of a turn's progress. Only calls and results count, never their wording."""
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar
 
-from surefoot.control.violations import Violation, ViolationType, type_of_names
-from surefoot.core.messages import ToolCall, ToolResult
-from surefoot.core.store import Entry
+from surefoot.control.frustration import Violation, ViolationType, type_of_names
+from surefoot.core.messages import Message, ToolCall, ToolResult
+from surefoot.core.tools import Tool
+
+# A call that works and gives the same result may be a poll or a key press, so it gets this much room.
+_MOST_EQUAL_CALLS = 10
+_MOST_IDLE_STEPS = 16
+_NEAR_REPEATS_TO_NOTE = 6
+_FAILURES_TO_NOTE = 8
+# What a model adds to make a call look new: a closing comment, or a count of its attempts.
+_THROWAWAY = r'\s+(?:#|//) [^\W\d][^"\\]*(?=")|(?i:\b(?:attempt|retry|(?<=\()try)\W{0,4}\d+)'
+
+
+class Reader(Protocol):
+    def read(self, message: Message, /) -> None: ...
+
+
+R = TypeVar("R", bound=Reader)
+
+
+class Following(Generic[R]):
+    """Keeps a reader up to date with a growing history, so that each message is read once."""
+
+    def __init__(self, factory: Callable[[], R]) -> None:
+        self._factory = factory
+        self._reader = factory()
+        self._read: tuple[Message, ...] = ()
+
+    def of(self, messages: Sequence[Message]) -> R:
+        messages = tuple(messages)
+        if messages[: len(self._read)] != self._read:
+            self._reader, self._read = self._factory(), ()
+        for message in messages[len(self._read) :]:
+            self._reader.read(message)
+        self._read = messages
+        return self._reader
 
 
 class Progress:
-    def __init__(self) -> None:
+    """`violations` has one entry for each step in a row that brought nothing new.
+
+    `tools` gives the traits by name. A tool that is not there counts as one that changes things.
+    """
+
+    def __init__(self, tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
+        self._calls: dict[str, ToolCall] = {}
         self._begin_turn()
 
     def _begin_turn(self) -> None:
-        self.seen: dict[str, str] = {}  # From each call to its latest result, both as digests.
-        self.nudges = 0
-        self.redos = 0
-        self.is_constrained = False
-        self.synthesis_tries = 0
+        self.has_results = False
+        self._latest: dict[str, ToolResult] = {}  # By call.
+        self._since_change: set[str] = set()
+        self._previous: tuple[list[str], str] = [], ""
+        self._near_repeats = self._failures = 0
         self._forgive()
 
     def _forgive(self) -> None:
         self.violations: list[Violation] = []
-        self.was_warned = False
+        self.is_certain = False  # Whether the latest violation is a failure, which no poll explains.
+        self._times: Counter[str] = Counter()
 
-    def apply(self, entry: Entry) -> None:
-        data = entry.data
-        match entry.kind:
-            case "turn":
-                self._begin_turn()
-            case "message" if data.get("origin") is None:
-                self.nudges = 0
-                self._forgive()
-            case "reply":
-                self.redos, self.is_constrained = 0, False
-                if any(part["type"] == "call" for part in data["message"]["parts"]):
-                    self.nudges = 0
-            case "control.progress":
-                self.seen.update(mark.partition(":")[::2] for mark in data["seen"])
-                self._forgive()
-            case "control.violation":
-                self.violations.append(Violation(data["type"], data["message"], data["context"]))
-                self.is_constrained = data["type"] == ViolationType.MALFORMED_TOOL
-            case "intervention":
-                self._apply_intervention(data["kind"])
+    def read(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._calls = {call.id: call for call in message.calls}
+        elif pairs := [(self._calls[r.call_id], r) for r in message.results if r.call_id in self._calls]:
+            self._read_step(pairs)
+        elif message.role == "user" and message.origin is None:
+            self._begin_turn()
 
-    def news(self, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> list[str]:
-        """A mark for each call that worked, unless it gave the same result last time. So polling counts."""
-        latest = {
-            _digest(json.dumps([call.name, call.arguments], sort_keys=True)): _digest(result.content)
-            for call, result in zip(calls, results, strict=True)
-            if result.error is None
-        }
-        return [f"{call}:{result}" for call, result in latest.items() if self.seen.get(call) != result]
+    @property
+    def is_endless(self) -> bool:
+        """Whether calls that work have repeated for longer than a wait would explain."""
+        repeats = max(self._times.values(), default=0)
+        return repeats + 1 >= _MOST_EQUAL_CALLS or len(self.violations) >= _MOST_IDLE_STEPS
 
-    def _apply_intervention(self, kind: str) -> None:
-        self.nudges += kind == "nudge"
-        self.redos += kind == "redo"
-        self.synthesis_tries += kind == "synthesis"
-        if kind == "stuck":
-            self.was_warned, self.is_constrained = True, False
+    @property
+    def suspicion(self) -> str | None:
+        """A pattern that honest work shows too, so that it is worth one note and no more."""
+        if self._near_repeats == _NEAR_REPEATS_TO_NOTE:
+            return f"The last {self._near_repeats} calls differ in one word, and gave the same result."
+        if self._failures == _FAILURES_TO_NOTE:
+            return f"The last {self._failures} steps all failed."
+        return None
+
+    def is_repeat(self, call: ToolCall) -> bool:
+        """Whether this call has worked before, with nothing changed since."""
+        return _identity(call) in self._since_change
+
+    def _read_step(self, pairs: Sequence[tuple[ToolCall, ToolResult]]) -> None:
+        self.has_results = True
+        self._failures = self._failures + 1 if all(result.error for _, result in pairs) else 0
+        is_progress = is_new_attempt = False
+        keys = [_identity(call) for call, _ in pairs]
+        for key, (call, result) in zip(keys, pairs, strict=True):
+            tool, earlier = self._tools.get(call.name), self._latest.get(key)
+            self._latest[key] = result
+            is_new = earlier is None or (earlier.content, earlier.error) != (result.content, result.error)
+            if result.error:
+                is_new_attempt |= is_new and _type_of(result) is not ViolationType.MALFORMED_TOOL
+            elif tool and tool.polls:
+                is_progress = True
+                self._since_change.clear()  # Time has passed.
+            else:
+                is_progress |= is_new
+                if is_new and not (tool and tool.read_only):
+                    self._since_change.clear()
+                self._since_change.add(key)
+        self._compare(keys[0], pairs[0][1].content)
+        if is_progress or is_new_attempt:
+            self._forgive()
+        if not is_progress:
+            self._times.update(set(keys))
+            self._add_violation(*next((pair for pair in pairs if pair[1].error), pairs[0]))
+
+    def _compare(self, key: str, content: str) -> None:
+        words, (before, earlier_content) = key.split(), self._previous
+        self._previous = words, content
+        is_alike = content == earlier_content and len(words) == len(before) >= 3
+        is_near = is_alike and sum(map(str.__ne__, words, before)) == 1
+        self._near_repeats = self._near_repeats + 1 if is_near else 1
+
+    def _add_violation(self, call: ToolCall, result: ToolResult) -> None:
+        """One for a whole batch, so that a wide batch is one attempt and not many."""
+        tool = self._tools.get(call.name)
+        self.is_certain = result.error is not None and not (tool and tool.polls)
+        text = f"{call.name}: {result.content}" if result.error else f"{call.name} gave the same result again"
+        self.violations.append(Violation(_type_of(result), text[:500], call.arguments))
 
 
-def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
+def _identity(call: ToolCall) -> str:
+    return call.name + re.sub(
+        _THROWAWAY, "", json.dumps(call.arguments, sort_keys=True, separators=(",", ":"))
+    )
 
 
-def violation_of(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> dict[str, Any]:
-    """One violation for a batch that brought nothing new, so that a wide batch is one attempt, not many."""
-    pairs = list(zip(calls, results, strict=True))
-    call, result = next((pair for pair in pairs if pair[1].error), pairs[0])
+def _type_of(result: ToolResult) -> ViolationType:
     if result.error is None:
-        kind, message = ViolationType.INTENT_LOOP, f"{call.name} gave the same result again"
-    elif result.error == "Denied":
-        kind, message = ViolationType.PERMISSION_DENIED, f"{call.name}: {result.content}"
-    else:
-        kind = type_of_names([result.error, *(result.error_bases or ())])
-        message = f"{call.name}: {result.content}"
-    return {"type": str(kind), "message": message[:500], "context": call.arguments}
+        return ViolationType.INTENT_LOOP
+    if result.error == "Denied":
+        return ViolationType.PERMISSION_DENIED
+    return type_of_names([result.error, *(result.error_bases or ())])

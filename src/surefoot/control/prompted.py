@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surefoot.control import coaching
 from surefoot.control.markup import defuse
+from surefoot.control.synthesis import restated
 from surefoot.core.messages import Message, Text, ToolCall, ToolResult
 from surefoot.core.model import Profile, Request, ToolSpec
 
@@ -21,34 +21,41 @@ To use tools, reply in this format and with no other text:
 Never guess what a tool would return. When you have what you need, answer in plain words."""
 
 
-def with_prompted_tools(request: Request, profile: Profile) -> Request:
-    """The same request with no trace of native tool calling."""
-    choice, messages = request.settings.tool_choice, list(request.messages)
+def with_prompted_tools(request: Request, profile: Profile, prose: Sequence[Message]) -> Request:
+    """The same request with no trace of native tool calling. `prose` is its history, from `add_as_prose`."""
+    choice, messages = request.settings.tool_choice, list(prose)
     plain = replace(
         request, tools=(), settings=replace(request.settings, tool_choice=None, parallel_tool_calls=None)
     )
     if not request.tools:
-        return replace(plain, messages=_as_prose(messages))
-    is_forced, is_coached = choice not in (None, "auto", "none"), coaching.is_small(profile)
-    if choice == "none" or (is_coached and not is_forced and coaching.is_done(messages)):
-        return replace(plain, messages=_as_prose(coaching.for_answering(messages)))
-    if is_coached:
-        coached = coaching.for_calling(request)
-        request, messages = request if is_forced else coached, list(coached.messages)
+        return replace(plain, messages=messages)
+    if choice == "none":
+        messages = []
+        for message in restated(request.messages):
+            add_as_prose(messages, message)
+        return replace(plain, messages=messages)
 
     schema = None  # It would keep the model from writing a call.
-    if is_forced:
+    if choice not in (None, "auto"):
         allowed = [tool for tool in request.tools if choice in ("required", tool.name)]
-        messages.append(
-            Message.harness(coaching.ASK_FOR_CALL if choice == "required" else f"Call {choice} now.")
-        )
+        add_as_prose(messages, Message.harness(f"Call {'a tool' if choice == 'required' else choice} now."))
         if profile.constrained_decoding and not any("$defs" in tool.parameters for tool in allowed):
             schema = _call_schema(allowed)
     listing = defuse(
         json.dumps([_describe(tool) for tool in request.tools], ensure_ascii=False, default=dict)
     )
     instructions = f"{request.instructions}\n\n{_HOW_TO_CALL.format(tools=listing)}".strip()
-    return replace(plain, messages=_as_prose(messages), instructions=instructions, output_schema=schema)
+    return replace(plain, messages=messages, instructions=instructions, output_schema=schema)
+
+
+def add_as_prose(prose: list[Message], message: Message) -> None:
+    """Chat templates without tools often insist that user and assistant take turns, so equal roles merge."""
+    if not message.parts:
+        return
+    message = message.cached("prompted", _as_text)
+    if prose and prose[-1].role == message.role:
+        message = Message(message.role, (*prose.pop().parts, Text("\n\n"), *message.parts))
+    prose.append(message)
 
 
 def _describe(tool: ToolSpec) -> dict[str, Any]:
@@ -62,10 +69,6 @@ def _describe(tool: ToolSpec) -> dict[str, Any]:
     }
     shared = {key: tool.parameters[key] for key in ("$defs", "definitions") if key in tool.parameters}
     return {"name": tool.name, "description": tool.description, "parameters": parameters, **shared}
-
-
-def _as_prose(messages: Sequence[Message]) -> list[Message]:
-    return _alternating([message.cached("prompted", _as_text) for message in messages if message.parts])
 
 
 def _call_schema(tools: Sequence[ToolSpec]) -> Mapping[str, Any]:
@@ -98,14 +101,3 @@ def _calls(calls: Sequence[ToolCall]) -> str:
 def _result(result: ToolResult) -> str:
     # No tags around it, as small models copy those into their next reply.
     return defuse(f"Result of {result.name}:\n{result.content}")
-
-
-def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Chat templates without tools often insist that user and assistant take turns."""
-    merged: list[Message] = []
-    for message in messages:
-        if merged and merged[-1].role == message.role:
-            merged[-1] = Message(message.role, (*merged[-1].parts, Text("\n\n"), *message.parts))
-        else:
-            merged.append(message)
-    return merged

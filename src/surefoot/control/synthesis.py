@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from surefoot.control.extractor import BufferExtractor, Finding
 from surefoot.control.markup import defuse, sanitize
 from surefoot.core.messages import Message
-from surefoot.core.model import Request
 
 ASK_FOR_ANSWER = (
     "Tools are off now. Using only what you have found, give your final answer in plain words, "
@@ -30,11 +28,6 @@ def findings(turn: Sequence[Message], *, without: Collection[str] = ()) -> list[
         for result in message.results
         if result.call_id not in without
     ]
-
-
-def without_tools(request: Request) -> Request:
-    """The tools stay listed, which keeps the provider's prompt cache and the calls in the history valid."""
-    return replace(request, settings=replace(request.settings, tool_choice="none"))
 
 
 def turn_start(messages: Sequence[Message]) -> int:

@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from surefoot.core.errors import names_of, require
 from surefoot.core.events import ToolFinished, ToolStarted
 from surefoot.core.extension import Approve, Deny, Pause, hooks, settle
 from surefoot.core.messages import ToolCall, ToolResult
+from surefoot.core.model import ToolSpec
 from surefoot.core.result import ApprovalRequest, ApprovalRequired, Result, Status
 from surefoot.core.signature import InvalidArguments
 from surefoot.core.tools import Tool, ToolOptions, check_arguments, invoke, preview_of
@@ -87,11 +88,9 @@ class BatchRunner:
             return None
         if call.id in step.started and not (tool and (tool.read_only or tool.idempotent)):
             return failure(call, "OutcomeUnknown", f"The run was interrupted in this call. {OUTCOME_UNKNOWN}")
-        if tool is None:
-            known = ", ".join(self._state.tools) or "none"
-            return failure(call, "UnknownTool", f"There is no tool {call.name!r}. The tools are: {known}.")
-        if refusal := _invalid(tool, call):
+        if refusal := self._invalid(call):
             return refusal
+        assert tool
         verdict = await self._verdict(tool, call)
         decision = turn.decisions.get(call.id)
         if decision and not decision.approved:
@@ -101,6 +100,14 @@ class BatchRunner:
         if isinstance(verdict, Pause) and call.id not in turn.approvals:
             return await self._pause(tool, call, verdict.reason)
         return None
+
+    def _invalid(self, call: ToolCall) -> ToolResult | None:
+        tools = self._state.tools
+        specs = {name: tool.spec for name, tool in tools.items()}
+        try:
+            return refusal_of(call, specs, lambda call: check_arguments(tools[call.name], call.arguments))
+        except Exception as error:  # A validator of the user's own that breaks.
+            return raised(call, error, hide=True)
 
     async def _pause(self, tool: Tool, call: ToolCall, reason: str) -> ToolResult | None:
         """Ask for approval, unless the preview shows that the call would fail anyway."""
@@ -219,16 +226,20 @@ async def _wrapped(
     return result
 
 
-def _invalid(tool: Tool, call: ToolCall) -> ToolResult | None:
+def refusal_of(
+    call: ToolCall, specs: Mapping[str, ToolSpec], validate: Callable[[ToolCall], object]
+) -> ToolResult | None:
+    """Why a call cannot run as written, in words for the model. `validate` raises `InvalidArguments`."""
+    if call.name not in specs:
+        known = ", ".join(specs) or "none"
+        return failure(call, "UnknownTool", f"There is no tool {call.name!r}. The tools are: {known}.")
     if call.problem:
         return failure(call, "MalformedCall", _PROBLEMS[call.problem] + _json_error(call))
     try:
-        check_arguments(tool, call.arguments)
+        validate(call)
     except InvalidArguments as error:
-        names = ", ".join(tool.spec.parameters.get("properties", ())) or "no arguments"
+        names = ", ".join(specs[call.name].parameters.get("properties", ())) or "no arguments"
         return failure(call, "InvalidArguments", f"{error}. {call.name} takes: {names}.")
-    except Exception as error:  # A validator of the user's own that breaks.
-        return raised(call, error, hide=True)
     return None
 
 

@@ -12,7 +12,7 @@ from surefoot.core.events import CallDelta, Intervention, ReasoningDelta, Retrac
 from surefoot.core.messages import Message, ToolCall
 from surefoot.core.options import require_count
 
-FinishReason: TypeAlias = Literal["stop", "calls", "length", "filtered"]
+FinishReason: TypeAlias = Literal["stop", "calls", "length", "filtered", "repetition"]
 TOOL_CHOICE_MODES = ("auto", "none", "required")
 
 
@@ -143,6 +143,7 @@ class Profile:
     """What a model is and can do. A model may refine its profile once it has met its server.
 
     `opens_reasoning` warns that the chat template opens a reasoning block, so that replies begin inside one.
+    `coached` gives a small model extra help with tools. `None` goes by the size that its server tells.
     """
 
     provider: str = "custom"
@@ -152,6 +153,7 @@ class Profile:
     constrained_decoding: bool = False
     hosted_search: bool = False
     opens_reasoning: bool = False
+    coached: bool | None = None
 
     def __post_init__(self) -> None:
         if self.context_window is not None:

@@ -66,6 +66,7 @@ class Tool:
         idempotent: bool = False,
         timeout: float | None = None,
         preview: Callable[..., str] | None = None,
+        polls: bool = False,
     ) -> None:
         require(
             callable(function) or (function is None and spec is not None),
@@ -75,6 +76,7 @@ class Tool:
         require_flag("approval", approval)
         require_flag("read_only", read_only)
         require_flag("idempotent", idempotent)
+        require_flag("polls", polls)
         if timeout is not None:
             _require_timeout(timeout)
         require(preview is None or callable(preview), "preview takes a function of the tool's arguments.")
@@ -84,6 +86,7 @@ class Tool:
         self.read_only = read_only
         self.idempotent = idempotent
         self.timeout = timeout
+        self.polls = polls
 
         arguments = signature.parameters(function) if function else []
         self._contexts = [item.name for item in arguments if signature.is_annotated_as(item, ToolContext)]
@@ -175,6 +178,7 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     preview: Callable[..., str] | None = None,
+    polls: bool = False,
 ) -> Tool: ...
 @overload
 def tool(
@@ -186,6 +190,7 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     preview: Callable[..., str] | None = None,
+    polls: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool from a typed function, sync or async, or from a `ToolSpec` that the caller runs itself.
@@ -194,6 +199,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     crash, only `read_only` and `idempotent` calls run again. `timeout` is in seconds.
     `preview` gets the arguments and says what the call would do, for the approval request. If it
     raises, the call fails with that error and nobody is asked.
+    `polls` marks a tool for waiting, whose calls may give the same result any number of times.
     """
     if function is None:
         return lambda decorated: tool(decorated, **options)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from surefoot.core.model import Model, load
-from surefoot.core.options import require_count
+from surefoot.core.options import require_count, require_flag
 from surefoot.gateway.access import Access
 from surefoot.gateway.asking import Asker
 from surefoot.gateway.chat.read import ChatInbound
@@ -59,13 +59,17 @@ class Gateway:
         max_body_bytes: int = 32 * 2**20,
         max_concurrency: int = 1024,
         log_content: bool = False,
+        nudges: bool = True,
+        sanitize: bool = True,
     ) -> None:
+        require_flag("nudges", nudges)
+        require_flag("sanitize", sanitize)
         require_count("max_nudges", max_nudges, least=0)
         require_count("max_body_bytes", max_body_bytes)
         require_count("max_concurrency", max_concurrency)
         model = resolve_model(model) if isinstance(model, str) else model
         self._model, self._api = with_defaults(model, policies), api_of(model)
-        self._asker = Asker(self._model, max_nudges=max_nudges)
+        self._asker = Asker(self._model, max_nudges=max_nudges, nudges=nudges, sanitize=sanitize)
         self._access = Access(api_key=gateway_key, hosts=allowed_hosts, origins=allowed_origins)
         self._reporter = Reporter(log_content=log_content)
         self._max_body_bytes = max_body_bytes

@@ -26,23 +26,18 @@ class Undecided(Exception):
     """The schema is invalid, or too costly to apply."""
 
 
-def fault_of(call: ToolCall, tools: Mapping[str, ToolSpec]) -> str | None:
-    """Why the client could not run this call, in words for the model."""
-    if call.name not in tools:
-        return f"there is no tool {call.name!r}. The tools are: {', '.join(tools)}"
-    if call.problem:
-        return f"the arguments of {call.name} are not a valid JSON object"
-    schema = dumps(tools[call.name].parameters)
-    if len(schema) > MAX_SCHEMA_BYTES or (validate := _validator(schema)) is None:
+def validate(call: ToolCall, specs: Mapping[str, ToolSpec]) -> None:
+    """Raises `InvalidArguments`, or `Undecided`."""
+    schema = dumps(specs[call.name].parameters)
+    if len(schema) > MAX_SCHEMA_BYTES or (check := _validator(schema)) is None:
         raise Undecided
     _deadline.set(thread_time() + MAX_SECONDS)
     try:
-        validate(call.arguments)
-    except InvalidArguments as error:
-        return f"the arguments of {call.name} are wrong ({error})"
+        check(call.arguments)
+    except InvalidArguments:
+        raise
     except Exception:
         raise Undecided from None
-    return None
 
 
 @lru_cache(maxsize=512)

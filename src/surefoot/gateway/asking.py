@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from surefoot.control import IntentClassifier
-from surefoot.control.extension import MAX_REDOS
-from surefoot.control.judge import Objection, judge
-from surefoot.control.repair import Repair
-from surefoot.core.errors import ModelError
-from surefoot.core.events import Intervention
+from surefoot.control.decision import AskAgain, Facts, GiveUp, Rules, decide, may_redo
+from surefoot.control.repair import hardened
+from surefoot.control.synthesis import turn_start
+from surefoot.core.batch import refusal_of
+from surefoot.core.errors import ModelError, PolicyError
+from surefoot.core.events import Intervention, TextDelta
 from surefoot.core.messages import Message, ToolCall
 from surefoot.core.model import Model, ModelEvent, Request, Response, Usage
-from surefoot.gateway.arguments import Undecided, fault_of
+from surefoot.gateway.arguments import Undecided, validate
 from surefoot.gateway.failures import Refusal
 from surefoot.gateway.writer import Writer
 from surefoot.models.schemas import may_call
 from surefoot.policies.base import no_response
-
-_NO_CALL = Objection("announcement", "the reply made no call", "A tool call is required. Call the tool now.")
-_CALL_ANOTHER = "You made that call before, and its result is above. Make a different tool call."
 
 
 class Outlet(Protocol):
@@ -52,83 +51,97 @@ def must_call(request: Request) -> bool:
 
 
 class Asker:
-    def __init__(self, model: Model, *, max_nudges: int) -> None:
-        self._model, self._repaired = model, Repair(model, hold=True)
-        self._max_nudges = max_nudges
-        self.classifier = IntentClassifier(cache=False)  # A cache would keep the clients' text.
+    def __init__(self, model: Model, *, max_nudges: int, nudges: bool, sanitize: bool) -> None:
+        self._model, self._sanitize = model, sanitize
+        # A cache would keep the clients' text.
+        self.classifier = IntentClassifier(cache=False) if nudges else None
+        self._rules = Rules(classifier=self.classifier, max_nudges=max_nudges, max_retries=max_nudges)
 
-    async def ask(self, asked: Request, writer: Writer, outlet: Outlet | None, tally: Tally) -> Response:
-        request, nudges, redos = asked, 0, 0
+    async def ask(self, original: Request, writer: Writer, outlet: Outlet | None, tally: Tally) -> Response:
+        model = hardened(self._model, sanitize=self._sanitize, hold=True)
+        request, redos = original, 0
+        asked: list[AskAgain] = []
+        facts = Facts(
+            prompt=request.messages[turn_start(request.messages)].text if request.messages else "",
+            asked=asked,
+            may_call=may_call(request),
+            must_call=must_call(request),
+        )
         while True:
             try:
-                response = await self._attempt(request, outlet, tally)
-            except ModelError as error:
-                if not error.interrupted or redos == MAX_REDOS or (outlet and outlet.has_sent_text):
+                response = await _attempt(model, request, outlet, tally)
+            except (ModelError, PolicyError) as error:
+                if asked and asked[-1].answer:
+                    return await _earlier_answer(asked[-1].answer, writer, outlet)
+                has_sent_text = outlet and outlet.has_sent_text
+                if isinstance(error, PolicyError) or has_sent_text or not may_redo(error, redos):
                     raise
                 redos += 1
                 tally.note("redo", str(error))
             else:
                 writer.count(response)
-                response = _checked(asked, response, tally.note)
-                if (objection := self._objection(asked, response)) is None or writer.has_foreign_output:
+                response = _checked(original, response, tally)
+                if (verdict := decide(response, facts, self._rules)) is None or writer.has_foreign_output:
                     return response
-                if nudges == self._max_nudges:
-                    return _last_resort(response, objection, tally)
-                nudges += 1
-                tally.note("nudge", objection.detail)
-                request = self._again(request, response, objection)
+                if isinstance(verdict, GiveUp):
+                    return _last_resort(response, verdict, tally)
+                asked.append(verdict)
+                tally.note("nudge", verdict.detail)
+                request = self._again(request, response, verdict)
             (outlet or writer).abandon()
 
-    async def _attempt(self, request: Request, outlet: Outlet | None, tally: Tally) -> Response:
-        tally.attempts += 1
-        start, response = len(tally.interventions), None
-        async with aclosing(self._repaired.stream(request)) as events:
-            async for event in events:
-                if isinstance(event, Response):
-                    response = event
-                    tally.usage += event.usage or Usage()
-                elif isinstance(event, Intervention):
-                    tally.interventions.append(event)
-                elif outlet:
-                    await outlet.feed(event)
-        if response is None:
-            raise no_response(self._model)
-        return replace(response, interventions=tuple(tally.interventions[start:]))
-
-    def _objection(self, request: Request, response: Response) -> Objection | None:
-        if response.finish_reason == "filtered":
-            return None
-        objection = judge(response, classifier=self.classifier if may_call(request) else None)
-        if objection and objection.kind == "repeat" and must_call(request):  # An answer would not do.
-            return replace(objection, feedback=_CALL_ANOTHER)
-        return objection or (_NO_CALL if must_call(request) and not response.calls else None)
-
-    def _again(self, request: Request, response: Response, objection: Objection) -> Request:
+    def _again(self, request: Request, response: Response, ask: AskAgain) -> Request:
         said = [Message.assistant(response.text)] if response.text.strip() else []
-        feedback = objection.feedback + (" None of your other calls ran either." if response.calls else "")
+        feedback = ask.feedback + (" None of your other calls ran either." if response.calls else "")
         request = replace(request, messages=[*request.messages, *said, Message.harness(feedback)])
         profile = self._model.profile
         can_force = profile.constrained_decoding and not profile.native_tools and not must_call(request)
-        if objection.kind == "broken_call" and can_force:
+        if ask.tools == "required" and can_force:
             return replace(request, settings=replace(request.settings, tool_choice="required"))
         return request
 
 
-def _checked(request: Request, response: Response, note: Callable[[str, str], None]) -> Response:
-    """The reply without the calls that the client could not run, which the judge then sees as broken."""
+async def _attempt(model: Model, request: Request, outlet: Outlet | None, tally: Tally) -> Response:
+    tally.attempts += 1
+    start, response = len(tally.interventions), None
+    async with aclosing(model.stream(request)) as events:
+        async for event in events:
+            if isinstance(event, Response):
+                response = event
+                tally.usage += event.usage or Usage()
+            elif isinstance(event, Intervention):
+                tally.interventions.append(event)
+            elif outlet:
+                await outlet.feed(event)
+    if response is None:
+        raise no_response(model)
+    return replace(response, interventions=tuple(tally.interventions[start:]))
+
+
+async def _earlier_answer(text: str, writer: Writer, outlet: Outlet | None) -> Response:
+    """A doubt must not cost the answer, so a nudge that fails leaves the reply before it."""
+    (outlet or writer).abandon()
+    if outlet:
+        await outlet.feed(TextDelta(text))
+    return Response(message=Message.assistant(text))
+
+
+def _checked(request: Request, response: Response, tally: Tally) -> Response:
+    """The reply without the calls that the client could not run, which then count as broken."""
     if not response.calls:
         return response
-    tools = {tool.name: tool for tool in request.tools}
+    specs = {spec.name: spec for spec in request.tools}
+    check = partial(validate, specs=specs)
     parts, faults = [], []
     for part in response.message.parts:
         try:
-            fault = fault_of(part, tools) if isinstance(part, ToolCall) else None
+            refusal = refusal_of(part, specs, check) if isinstance(part, ToolCall) else None
         except Undecided:
-            fault = None
-            note("call_unchecked", "the tool's schema is invalid, or too costly to apply")
-        if fault:
-            note("invalid_call", fault)
-            faults.append(Intervention("malformed_call", fault))
+            refusal = None
+            tally.note("call_unchecked", "the tool's schema is invalid, or too costly to apply")
+        if refusal:
+            tally.note("invalid_call", refusal.content)
+            faults.append(Intervention("malformed_call", refusal.content))
         else:
             parts.append(part)
     message = replace(response.message, parts=tuple(parts))
@@ -137,14 +150,15 @@ def _checked(request: Request, response: Response, note: Callable[[str, str], No
     return replace(response, message=message, finish_reason=reason, interventions=interventions)
 
 
-def _last_resort(response: Response, objection: Objection, tally: Tally) -> Response:
+def _last_resort(response: Response, verdict: GiveUp, tally: Tally) -> Response:
     """What is sound of the last reply, if that is anything. Nothing is made up."""
-    tally.note("gave_up", objection.detail)
-    if objection.kind == "announcement" or response.calls or response.finish_reason == "length":
+    tally.note("gave_up", verdict.detail)
+    is_sound = verdict.fault not in ("broken_call", "empty") and response.text.strip()
+    if is_sound or response.calls or response.finish_reason == "length":
         return response
     raise Refusal(
         502,
         "unusable_reply",
-        f"The model gave no usable reply in {tally.attempts} attempts: {objection.detail}. "
+        f"The model gave no usable reply in {tally.attempts} attempts: {verdict.detail}. "
         "Reword the request, raise the gateway's --max-nudges, or use another model.",
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 
 from surefoot.control import IntentClassifier
-from surefoot.control.coaching import excuse
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 from surefoot.core.model import ModelEvent, Request, Response
 from surefoot.gateway.asking import Tally, must_call
@@ -28,13 +27,14 @@ class Holding:
         writer: Writer,
         outbox: Outbox,
         *,
-        classifier: IntentClassifier,
+        classifier: IntentClassifier | None,
         tally: Tally,
     ) -> None:
         self._writer, self._outbox, self._classifier, self._tally = writer, outbox, classifier, tally
         self._may_call, self._must_call = may_call(request), must_call(request)
         self._timer: asyncio.TimerHandle | None = None
         self._gap = ""  # Parts new text from text that went out in vain.
+        self._questioned = ""  # Text that went out before a nudge. The model may stand by it.
         self._reset()
 
     def _reset(self) -> None:
@@ -58,13 +58,15 @@ class Holding:
         await self._outbox.wait_for_room()
 
     def abandon(self) -> None:
-        self._gap = "\n\n" if self.has_sent_text else self._gap
+        if self.has_sent_text:
+            self._gap, self._questioned = "\n\n", "".join(self._sent)
         self._reset()
         self._writer.abandon()
 
     def finish(self, response: Response) -> None:
         self.close()
-        self._release()
+        if not self._questioned or "".join(self._held).strip() != self._questioned.strip():
+            self._release()
         self._writer.finish(response)
 
     def close(self) -> None:
@@ -77,11 +79,13 @@ class Holding:
             return self._release()
         if self._must_call or not (self._held and (text := "".join(self._held)).strip()):
             return None
-        if not self._may_call or len(text) > MAX_ANNOUNCEMENT_LENGTH:
+        if self._questioned.strip().startswith(text.strip()):
+            return None
+        if not (self._may_call and self._classifier) or len(text) > MAX_ANNOUNCEMENT_LENGTH:
             return self._release()
         if len(text) < OPENING_LENGTH and not self._is_overdue:
             self._timer = self._timer or asyncio.get_running_loop().call_later(OPENING_SECONDS, self._wake)
-        elif not (excuse(text) or self._classifier.classify(text).is_intent):
+        elif not self._classifier.classify(text).is_intent:
             self._release()
         return None
 
@@ -96,7 +100,7 @@ class Holding:
                 self._writer.say("text", self._gap)
             self._writer.say("text", text)
             self._sent.append(text)
-            self.has_sent_text, self._gap = True, ""
+            self.has_sent_text, self._gap, self._questioned = True, "", ""
         self._held.clear()
 
     def _retract(self, length: int) -> None:

@@ -27,6 +27,7 @@ class Writer(ABC):
     def __init__(self, inbound: Inbound, model: str) -> None:
         self._inbound, self._model = inbound, model
         self._total: JSON = {}
+        self._usage: JSON = {}
         self._out: list[bytes] = []
         self.begin(is_relayed=False)
 
@@ -35,7 +36,7 @@ class Writer(ABC):
         self._is_relayed = is_relayed
         self._pending: deque[Piece] = deque()
         self._whole: JSON = {}
-        self._usage: JSON = {}
+        self._total, self._usage = _added(self._total, self._usage), {}  # Coaching may ask twice in one.
         self.has_foreign_output = False  # Such as audio, which makes a reply without text a good one.
 
     def observe(self, value: JSON) -> None:
@@ -49,6 +50,7 @@ class Writer(ABC):
         """Add an attempt's usage to the total."""
         self._model = response.model or self._model
         self._total = _added(self._total, self._usage or self._usage_of(response.usage or Usage()))
+        self._usage = {}
 
     def say(self, kind: Kind, text: str) -> None:
         at = 0

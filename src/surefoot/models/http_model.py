@@ -33,6 +33,7 @@ PROBE_TIMEOUT = 3.0
 MAX_SLOW_PROBES = 3
 LINGER = 0.25  # How long a finished reply waits for the end of the body, to keep the connection.
 MAX_ERROR_BYTES = 2**20
+SMALL_MODEL = 3_500_000_000  # Parameters. Coaching has been measured on models of up to 3B.
 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -52,6 +53,13 @@ def profile_for(name: str, default: Profile, given: ProfileOption) -> Profile:
         f"profile takes a Profile, or a dict with some of: {', '.join(Profile.__slots__)}.",
     )
     return replace(default, **{**(given or {}), "name": name})
+
+
+def sized(profile: Profile, parameters: object) -> Profile:
+    """Coach a model that has few parameters, unless the user has chosen."""
+    if profile.coached is None and isinstance(parameters, int) and parameters > 0:
+        return replace(profile, coached=parameters < SMALL_MODEL)
+    return profile
 
 
 class HTTPModel(ABC):

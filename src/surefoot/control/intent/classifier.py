@@ -1,19 +1,32 @@
-"""The classifier's options and cache."""
+"""The classifier, with its options and cache, and what hardening asks of it."""
 
 from __future__ import annotations
 
+import json
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from time import monotonic
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from surefoot.control.intent import rules
 from surefoot.control.intent.cues import IntentCues, Language
-from surefoot.control.intent.sentences import ending
 from surefoot.core.errors import require
+from surefoot.core.options import require_count
+
+_LONGEST_BARE = 300
+# A prompt whose answer is a piece of text, which may well read like an announcement.
+_ASKS_FOR_TEXT = (
+    r"\b(?:translat|rephras|reword|paraphras|proofread|draft|compose|role.?play|pretend|"
+    r"(?:re)?write (?:\w+ ){0,4}(?:line|sentence|story|poem|reply|message|e-?mail|note|dialog|slogan|this)|"
+    r"how (?:do|would|can|should) (?:I|you|we)|what (?:should|would|could) \w+ say|(?:reply|answer) with|"
+    r"^say\b|repeat (?:this|after)|(?:in|into) (?:English|Spanish|French|German)|"
+    r"übersetz|formulier|tradu[cizt]|redact[ae]|rédige|reformul)|翻译|翻譯|改写|翻訳|訳して|説明して|手順"
+)
+_HAS_MATERIAL = r"[:：]\s+\S|：\S|[\"“«「]|(?<!\w)'"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +63,9 @@ class IntentClassifier:
         cache_size: int = 1000,
         cues: IntentCues | Iterable[IntentCues] = (),
     ) -> None:
-        for name, value, least in (
-            ("max_intent_length", max_intent_length, 1),
-            ("short_response_length", short_response_length, 0),
-            ("cache_size", cache_size, 1),
-        ):
-            require(
-                type(value) is int and value >= least,
-                f"{name} must be a whole number, {least} or more, not {value!r}.",
-            )
+        require_count("max_intent_length", max_intent_length)
+        require_count("short_response_length", short_response_length, least=0)
+        require_count("cache_size", cache_size)
         require(
             isinstance(high_score_threshold, int | float) and 0 < high_score_threshold <= 10,
             f"high_score_threshold must be above 0 and at most 10, not {high_score_threshold!r}.",
@@ -109,16 +116,45 @@ class IntentClassifier:
     def _judge(self, text: str) -> IntentResult:
         if len(text) > self._max_length and not self._judge_long_text:
             return IntentResult(False, 0, "is longer than max_intent_length")
-        sentences = ending(text, self._max_length)
+        sentences = rules.ending(_unwrapped(text), self._max_length)
         score, reason = rules.score(sentences, _languages(self._cues), short=len(text) <= self._short_length)
         return IntentResult(score >= self._threshold, score, reason)
 
 
+def announcement(classifier: IntentClassifier, text: str, prompt: str) -> Literal["bare", "doubtful"] | None:
+    """Whether a reply announces work. A bare announcement says nothing else, so it is no answer."""
+    if not classifier.classify(text).is_intent:
+        return None
+    if asked := re.search(_ASKS_FOR_TEXT, prompt[:2000], re.IGNORECASE):
+        # With the material in the prompt, no tool is needed.
+        return None if re.search(_HAS_MATERIAL, prompt[asked.start() : 2000]) else "doubtful"
+    if len(text) > _LONGEST_BARE or _unwrapped(text) != text:
+        return "doubtful"
+    languages = _languages(classifier._cues)
+    sentences = rules.ending(text, _LONGEST_BARE)
+    return "doubtful" if any(rules.delivers(sentence, languages) for sentence in sentences) else "bare"
+
+
+def waits_for_user(text: str) -> bool:
+    return rules.waits(rules.ending(text, 1000), _languages(()))
+
+
+def _unwrapped(text: str) -> str:
+    """The message in a JSON object with one field. Any other JSON is data, and announces nothing."""
+    try:
+        value = json.loads(text, strict=False) if text.lstrip()[:1] in ("{", "[") else None
+    except (ValueError, RecursionError):
+        return text
+    if value is None:
+        return text
+    fields = list(value.values()) if isinstance(value, dict) else []
+    return fields[0] if len(fields) == 1 and isinstance(fields[0], str) else ""
+
+
 @lru_cache(maxsize=16)
 def _languages(extra: tuple[IntentCues, ...]) -> tuple[Language, ...]:
-    from surefoot.control.intent.english import ENGLISH
-    from surefoot.control.intent.languages import OTHERS
+    from surefoot.control.intent.languages import SHIPPED
 
-    cues = (ENGLISH, *OTHERS, *extra)
+    cues = (*SHIPPED, *extra)
     names = dict.fromkeys(each.language for each in cues)
     return tuple(Language(each for each in cues if each.language == name) for name in names)

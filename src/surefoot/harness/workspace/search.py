@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-from surefoot.control.words import keywords
+from surefoot.control.extractor import keywords
 
 MAX_QUERY_LENGTH = 500
 MAX_HITS = 40

@@ -10,7 +10,7 @@ from typing import Any
 
 from surefoot.core.errors import ModelError
 from surefoot.core.model import Profile, ProfileOption, Request, Response
-from surefoot.models.http_model import HTTPModel, profile_for
+from surefoot.models.http_model import HTTPModel, profile_for, sized
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.ollama.decode import OllamaDecoder
 from surefoot.models.ollama.encode import encode_request
@@ -67,7 +67,9 @@ class Ollama(HTTPModel):
             # The model may yet be pulled, or the server started. One that has answered will never tell.
             self._is_known = self._has_answered
             return
-        profile = replace(self.profile, context_window=self._context_window(shown))
+        facts = shown["model_info"] if isinstance(shown.get("model_info"), dict) else {}
+        profile = replace(self.profile, context_window=self._context_window(shown, facts))
+        profile = sized(profile, facts.get("general.parameter_count"))
         if isinstance(capabilities := shown.get("capabilities"), list):
             self._can_think = "thinking" in capabilities
             profile = replace(profile, native_tools=profile.native_tools and "tools" in capabilities)
@@ -75,8 +77,7 @@ class Ollama(HTTPModel):
             profile = replace(profile, opens_reasoning=True)
         self.profile, self._is_known = profile, True
 
-    def _context_window(self, shown: Mapping[str, Any]) -> int:
-        facts = shown["model_info"] if isinstance(shown.get("model_info"), dict) else {}
+    def _context_window(self, shown: Mapping[str, Any], facts: Mapping[str, Any]) -> int:
         trained = facts.get(f"{facts.get('general.architecture')}.context_length")
         trained = trained if isinstance(trained, int) and trained > 0 else None
         own = re.search(r"^num_ctx\s+(\d{1,9})\s*$", str(shown.get("parameters")), re.MULTILINE)

@@ -21,6 +21,7 @@ _EARLY_ENDS: dict[str, FinishReason] = {
     "model_context_window_exceeded": "length",
     "content_filter": "filtered",
     "sensitive": "filtered",
+    "repetition": "repetition",
 }
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.core.model import ProfileOption, Request
-from surefoot.models.http_model import HTTPModel, profile_for
+from surefoot.models.http_model import HTTPModel, profile_for, sized
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_chat.decode import ChatDecoder
 from surefoot.models.openai_chat.encode import encode_request
@@ -68,6 +68,8 @@ class OpenAIChat(HTTPModel):
             facts = await self._probe(f"{root}/props")
         if facts is not None:
             self._read_props(facts)
+            if "chat_template_caps" in facts:  # llama-server gives the model's size in its listing.
+                facts = await self._probe(self._endpoint.url("/models")) or {}
             self._read_listing(facts)
             self._is_known = True
 
@@ -86,9 +88,14 @@ class OpenAIChat(HTTPModel):
         )
 
     def _read_listing(self, listing: Mapping[str, Any]) -> None:
-        for entry in listing["data"] if isinstance(listing.get("data"), list) else ():
-            if isinstance(entry, dict) and entry.get("id") == self.profile.name:
+        listed = listing["data"] if isinstance(listing.get("data"), list) else []
+        for entry in filter(lambda entry: isinstance(entry, dict), listed):
+            if entry.get("id") == self.profile.name:
                 self._set_window(entry.get("max_model_len"))
+            if (entry.get("id") == self.profile.name or len(listed) == 1) and isinstance(
+                entry.get("meta"), dict
+            ):
+                self.profile = sized(self.profile, entry["meta"].get("n_params"))
 
     def _set_window(self, size: object) -> None:
         if isinstance(size, int) and size > 0:

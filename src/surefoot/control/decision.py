@@ -1,0 +1,168 @@
+"""Decides what becomes of a mended reply: accept it, ask again, or give up. Agent and gateway share this.
+
+The less certain the sign, the less it may cost. A certain fault is asked for again a few times. A doubtful
+one is asked about once, and if the model stands by its text, that text is the answer.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from surefoot.control.intent import IntentClassifier, announcement
+from surefoot.control.synthesis import ASK_FOR_ANSWER
+from surefoot.core.errors import ModelError
+from surefoot.core.messages import Message
+from surefoot.core.model import Response
+
+# Interventions after which the model has to be asked again.
+BROKEN_CALL_KINDS = ("malformed_call", "cut_off_call", "call_in_reasoning")
+MAX_REDOS = 2
+
+RUNAWAY = "Your reply kept repeating itself, so it was stopped. Reply again, and repeat only what you must."
+_MAY_STAND = "If that was your whole reply, or you are waiting for the user, reply with the one word DONE."
+_ANNOUNCED = f"You said what you would do, but did not do it. If you meant to call a tool, do. {_MAY_STAND}"
+_SHOWN = "Your reply shows a call to {name}, which did not run. If you meant to make it, send only the call. "
+_BROKEN = "Your last call did not run: {details}. Send it again as a complete, valid tool call."
+_EMPTY = "Your reply was empty. Call a tool if you need one, or give your final answer."
+_NO_CALL = "A tool call is required. Call the tool now."
+
+LONGEST_CONFIRMATION = 120
+_CONFIRMATION = (
+    r"\W*(?:yes\W+)?(?:I(?:'m|’m| am) |all |that(?:'s|’s| is| was) )?(?:done|finished|all|it)\W*$|\s*$"
+    r"|\W*done\W+(?:I|no|waiting)\b"
+    r"|.*\b(?:previous|last|earlier) (?:reply|answer|message|response)\b.*\b(?:final|complete|stands)"
+)
+
+Fault = Literal["broken_call", "runaway", "empty", "no_call", "shown_call", "announcement", "out_of_steps"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AskAgain:
+    """`tools` says whether the next reply must have a call, where the server can see to that, or must not.
+
+    `answer` is set when the sign was doubtful. It is the result if the next model call fails.
+    """
+
+    fault: Fault
+    detail: str
+    feedback: str
+    tools: Literal["unchanged", "required", "off"] = "unchanged"
+    answer: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class GiveUp:
+    fault: Fault
+    detail: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Facts:
+    """What is known apart from the reply. `asked` is what was asked again since calls last ran."""
+
+    prompt: str
+    asked: Sequence[AskAgain] = ()
+    may_call: bool = True
+    must_call: bool = False
+    has_results: bool = False
+    steps_left: float = math.inf
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rules:
+    """How often to ask again. Without a classifier, nothing is asked about on the strength of wording."""
+
+    classifier: IntentClassifier | None
+    max_nudges: int
+    max_retries: int
+    synthesis_tries: int = 0
+
+
+def decide(reply: Response, facts: Facts, rules: Rules) -> AskAgain | GiveUp | None:
+    """`None` accepts the reply."""
+    if reply.finish_reason == "filtered":
+        return None
+    if broken := [note.detail.rstrip(".") for note in reply.interventions if note.kind in BROKEN_CALL_KINDS]:
+        details = "; ".join(broken[:3])
+        ask = AskAgain(
+            fault="broken_call", detail=details, feedback=_BROKEN.format(details=details), tools="required"
+        )
+        return _within(rules.max_retries, ask, facts)
+    if reply.calls:
+        return None
+    if any(note.kind == "runaway_reply" for note in reply.interventions):
+        ask = AskAgain(fault="runaway", detail="the reply repeated itself without end", feedback=RUNAWAY)
+        return _within(min(1, rules.max_retries), ask, facts)
+    if facts.must_call:
+        ask = AskAgain(fault="no_call", detail="the reply made no call", feedback=_NO_CALL)
+        return _within(rules.max_retries, ask, facts)
+    if not reply.text.strip():
+        return _nudge(AskAgain(fault="empty", detail="the reply was empty", feedback=_EMPTY), facts, rules)
+    if rules.classifier is None or not facts.may_call or reply.finish_reason == "length":
+        return None
+    return _by_wording(reply, facts, rules, rules.classifier)
+
+
+def _by_wording(
+    reply: Response, facts: Facts, rules: Rules, classifier: IntentClassifier
+) -> AskAgain | GiveUp | None:
+    may_doubt = rules.max_nudges > 0 and facts.steps_left > 0 and not facts.asked
+    if shown := next((note.detail for note in reply.interventions if note.kind == "call_shown"), None):
+        feedback = _SHOWN.format(name=shown) + _MAY_STAND
+        detail = f"the reply showed a call to {shown}"
+        ask = AskAgain(fault="shown_call", detail=detail, feedback=feedback, answer=reply.text)
+        return ask if may_doubt else None
+    kind = announcement(classifier, reply.text, facts.prompt)
+    detail = "the reply only announced work"
+    if kind == "bare":
+        return _nudge(AskAgain(fault="announcement", detail=detail, feedback=_ANNOUNCED), facts, rules)
+    if kind == "doubtful" and may_doubt:
+        return AskAgain(fault="announcement", detail=detail, feedback=_ANNOUNCED, answer=reply.text)
+    return None
+
+
+def _within(limit: int, ask: AskAgain, facts: Facts) -> AskAgain | GiveUp:
+    if len(facts.asked) < limit and facts.steps_left > 0:
+        return ask
+    return GiveUp(ask.fault, ask.detail)
+
+
+def _nudge(ask: AskAgain, facts: Facts, rules: Rules) -> AskAgain | GiveUp:
+    """Nudge, and then ask for the answer with tools off. An announcement with no results has none to give."""
+    is_time_to_answer = facts.has_results and facts.steps_left == 1
+    if not (is_time_to_answer or any(earlier.tools == "off" for earlier in facts.asked)):
+        verdict = _within(rules.max_nudges, ask, facts)
+        if verdict is ask or (ask.fault == "announcement" and not facts.has_results):
+            return verdict
+    return synthesize(ask.fault, ask.detail, facts, rules)
+
+
+def synthesize(fault: Fault, detail: str, facts: Facts, rules: Rules) -> AskAgain | GiveUp:
+    tries = sum(earlier.tools == "off" for earlier in facts.asked)
+    if tries < rules.synthesis_tries and facts.steps_left > 0:
+        return AskAgain(fault=fault, detail=detail, feedback=ASK_FOR_ANSWER, tools="off")
+    return GiveUp(fault, detail)
+
+
+def may_redo(error: ModelError, redos: int) -> bool:
+    """Whether to make a call again whose stream broke off."""
+    return error.interrupted and redos < MAX_REDOS
+
+
+def questioned_text(messages: Sequence[Message]) -> str | None:
+    """The text that the model was just told it may stand by, if it was."""
+    has_asked = False
+    for message in reversed(messages):
+        if message.origin != "harness":
+            return message.text if has_asked and message.role == "assistant" and not message.calls else None
+        has_asked = has_asked or _MAY_STAND in message.text
+    return None
+
+
+def is_confirmation(text: str) -> bool:
+    """Whether a reply to a nudge says no more than that the reply before it stands."""
+    return len(text) <= LONGEST_CONFIRMATION and bool(re.match(_CONFIRMATION, text, re.IGNORECASE))
