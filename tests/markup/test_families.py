@@ -139,7 +139,7 @@ def test_invented_results_go_with_all_that_follows(name):
 def test_unknown_tools(name):
     text = WRITERS[name]([("get_weather_now", {"city": "Oslo"})])
     parsed = parse_tool_calls(text, TOOLS)
-    if name in (*MARKED, "react"):
+    if name in (*MARKED, "react", "pythonic"):
         assert (parsed.status, parsed.text) == ("malformed", "")
         assert (parsed.problems[0].kind, parsed.problems[0].name) == ("unknown_tool", "get_weather_now")
         assert "get_time" in parsed.problems[0].detail

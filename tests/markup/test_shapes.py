@@ -23,6 +23,8 @@ MARKED = [
     f"<|zig_begin|>get_weather<|zag|>{ARGS}<|zig_end|>",
     f"[TOOL_REQUEST]{JSON}[END_TOOL_REQUEST]",
     f"[tool_call]{JSON}[/tool_call]",
+    f"[[tool_call]]{JSON}[[/tool_call]]",
+    f"<<<CALL>>>{JSON}<<<END>>>",
     f"<<TOOL>>{JSON}<</TOOL>>",
     f"✿FUNCTION✿: get_weather\n✿ARGS✿: {ARGS}",
     f"<tool_use><name>get_weather</name><input>{ARGS}</input></tool_use>",
@@ -49,6 +51,12 @@ UNMARKED = [
     f'{{"get_weather": {ARGS}}}',
     f'{{"function_name": "get_weather", "kwargs": {ARGS}}}',
     '{"tool": "get_weather", "city": "Oslo"}',
+    '{"id": "1", "type": "function", "name": "get_weather", "city": "Oslo"}',
+    f'{{"thought": "Look it up.", "tool": "get_weather", "args": {ARGS}}}',
+    f"Function call: {PYTHON}",
+    f"**Tool call:**\n{JSON}",
+    f"Action: {PYTHON}",
+    f"[func_name=get_weather, params={ARGS}]",
     '[get\\_weather(city="Oslo")]',
     "<get_weather>\n<city>Oslo</city>\n</get_weather>",
     f"['{PYTHON}']",
@@ -59,6 +67,7 @@ UNMARKED = [
 ]
 QUOTED = [
     f"`{PYTHON}`",
+    f"`{JSON}`",
     f'"[{PYTHON}]"',
     f"```\n[{PYTHON}]\n```",
     f"```python\n# Look it up.\n{PYTHON}\n```",
@@ -127,6 +136,15 @@ def test_several_calls(template):
         f"```python\n{PYTHON}\nlog(1)\n```",
         "search\nis the name of the tool.",
         "<b>get_time</b>",
+        "[ERROR] get_weather failed: no route",
+        f"The log has:\n[INFO] get_weather {ARGS}\n[INFO] done",
+        f"The log has:\n> <tool_call>{JSON}</tool_call>\nThat is old.",
+        f'{JSON[:-1]}, "result": "rain"}}',
+        "Function call: a jump that returns.",
+        "[Point(x=1, y=2)]",
+        "[sqrt(2), log(3)]",
+        "The tokens are:\n\n1. <|im_start|>\n2. <|im_end|>",
+        "EOS=<|endoftext|>",
         "<tools>\n<tool>search</tool>\n<tool>get_time</tool>\n</tools>",
         '<function name="sum"><param name="a">int</param></function>',
         "<search>\n<form>Find</form>\n</search>",
@@ -146,11 +164,24 @@ def test_what_only_looks_like_a_call(text):
         "<|zig_begin|>get_weather<|zag|>city is Oslo<|zig_end|>",
         '<function name="get_weather"><param name="city">Oslo</function>',
         "get_weather(city=Oslo)",
+        '[get_forecast(city="Oslo")]',
     ],
 )
 def test_an_unreadable_call_is_a_problem(text):
     parsed = parse(text)
     assert (parsed.status, parsed.text, parsed.problems[0].certain) == ("malformed", "", True)
+
+
+def test_a_list_may_begin_with_an_unknown_tool():
+    parsed = parse(f"[get_forecast(days=1), {PYTHON}]")
+    assert (parsed.certain, [problem.kind for problem in parsed.problems]) == ([True], ["unknown_tool"])
+
+
+@pytest.mark.parametrize(
+    "text", [f"<tool>get_weather</tool>\n<tool_input>{ARGS}</tool_input>", f"<start_call>{JSON}<end_call>"]
+)
+def test_a_frame_of_unmatched_tags_leaves_nothing(text):
+    assert (calls(text), parse(text).text) == ([OSLO], "")
 
 
 def test_a_call_in_a_kept_tag_is_still_a_call():

@@ -12,8 +12,7 @@ from functools import lru_cache
 from time import monotonic
 from typing import Literal, NamedTuple
 
-from surefoot.control.intent import rules
-from surefoot.control.intent.cues import IntentCues, Language
+from surefoot.control.intent.cues import IntentCues, Language, delivers, ending, score, waits
 from surefoot.core.errors import require
 from surefoot.core.options import require_count
 
@@ -23,6 +22,7 @@ _ASKS_FOR_TEXT = (
     r"\b(?:translat|rephras|reword|paraphras|proofread|draft|compose|role.?play|pretend|"
     r"(?:re)?write (?:\w+ ){0,4}(?:line|sentence|story|poem|reply|message|e-?mail|note|dialog|slogan|this)|"
     r"how (?:do|would|can|should) (?:I|you|we)|what (?:should|would|could) \w+ say|(?:reply|answer) with|"
+    r"make (?:this|it) (?:more|less|sound)|the (?:grammar|spelling)|^shorten|\w+ tense\b|does [\"'“].+ mean|"
     r"^say\b|repeat (?:this|after)|(?:in|into) (?:English|Spanish|French|German)|"
     r"übersetz|formulier|tradu[cizt]|redact[ae]|rédige|reformul)|翻译|翻譯|改写|翻訳|訳して|説明して|手順"
 )
@@ -116,9 +116,9 @@ class IntentClassifier:
     def _judge(self, text: str) -> IntentResult:
         if len(text) > self._max_length and not self._judge_long_text:
             return IntentResult(False, 0, "is longer than max_intent_length")
-        sentences = rules.ending(_unwrapped(text), self._max_length)
-        score, reason = rules.score(sentences, _languages(self._cues), short=len(text) <= self._short_length)
-        return IntentResult(score >= self._threshold, score, reason)
+        sentences = ending(_unwrapped(text), self._max_length)
+        points, reason = score(sentences, _languages(self._cues), short=len(text) <= self._short_length)
+        return IntentResult(points >= self._threshold, points, reason)
 
 
 def announcement(classifier: IntentClassifier, text: str, prompt: str) -> Literal["bare", "doubtful"] | None:
@@ -131,12 +131,12 @@ def announcement(classifier: IntentClassifier, text: str, prompt: str) -> Litera
     if len(text) > _LONGEST_BARE or _unwrapped(text) != text:
         return "doubtful"
     languages = _languages(classifier._cues)
-    sentences = rules.ending(text, _LONGEST_BARE)
-    return "doubtful" if any(rules.delivers(sentence, languages) for sentence in sentences) else "bare"
+    sentences = ending(text, _LONGEST_BARE)
+    return "doubtful" if any(delivers(sentence, languages) for sentence in sentences) else "bare"
 
 
 def waits_for_user(text: str) -> bool:
-    return rules.waits(rules.ending(text, 1000), _languages(()))
+    return waits(ending(text, 1000), _languages(()))
 
 
 def _unwrapped(text: str) -> str:

@@ -98,6 +98,7 @@ ENGLISH = IntentCues(
         "for now$, shortly after, as soon as the, as soon as it's, as soon as it is, as soon as that, "
         "^as soon as, as soon as I, tomorrow$, tomorrow morning, tonight$, tonight and, "
         "later today, later this, next week$, next month$, back with you, with you on, keep you, "
+        "ll update you, will update you, ll notify you, will notify you, from this point, again on, "
         "will follow up, ll follow up, within the hour, business days$, hours$, end of day, end of the day"
     ),
     asides=(
@@ -119,6 +120,7 @@ ENGLISH = IntentCues(
         "if you share, if you give, if you send, if you tell, once you, after you, as soon as you, "
         "upon your, after your, ask for your, wait for your, await your, awaiting your, pending your, "
         "with your go ahead, ^approve, ^confirm, please approve, ll need the, will need the, say the word, "
+        "the moment you, your say so, your explicit, the green light, get back to me, "
         "have a great, have a nice, have a good, have a wonderful, best regards, kind regards, sincerely$"
     ),
 )

@@ -7,15 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from surefoot.control.markup.values import (
-    MAX_DEPTH,
-    Broken,
-    Cursor,
-    expect_end,
-    read_number,
-    read_value,
-    read_whole,
-)
+from surefoot.control.markup.values import MAX_DEPTH, Broken, Cursor, read_number, read_value, read_whole
 from surefoot.core.errors import SurefootError
 
 Schema: TypeAlias = Mapping[str, Any]
@@ -23,7 +15,6 @@ Schema: TypeAlias = Mapping[str, Any]
 ARGUMENT_KEYS = ("arguments", "parameters", "params", "args", "kwargs", "input", "action_input", "tool_input")
 
 _LABEL = re.compile(r"[A-Za-z_]{0,20}")
-_SURPLUS = re.compile(r"[\s}]*")
 _NAMESPACE = re.compile(r"^(?:call:)?(?:(?:functions?|tools?|default_api)[./:])?")
 _SUFFIX = re.compile(r"(?::[0-9]{0,9}|\.call|\(\))$")
 _ENCODINGS = 3
@@ -61,7 +52,7 @@ def as_arguments(value: Any) -> dict[str, Any]:
     for _ in range(_ENCODINGS):
         if not isinstance(value, str):
             break
-        value = _decode(value) if value.strip() else None
+        value = read_whole(value, read_fenced) if value.strip() else None
     if value is None or value == []:
         return {}
     if not isinstance(value, dict):
@@ -90,14 +81,14 @@ def close_fence(cur: Cursor) -> bool:
     return True
 
 
-def _decode(text: str) -> Any:
-    cur = Cursor(text)
+def read_fenced(cur: Cursor) -> Any:
+    """A value that may have a fence around it, and surplus braces after it."""
     fenced = open_fence(cur)
     value = read_value(cur)
-    cur.run(_SURPLUS)
+    while cur.take_spaced("}"):
+        pass
     if fenced:
         close_fence(cur)
-    expect_end(cur)
     return value
 
 
@@ -212,7 +203,7 @@ def _is_tagged_for(schema: Schema, value: dict[str, Any]) -> bool:
         isinstance(field, Mapping)
         and isinstance(tag := field.get("const"), str)
         and value.get(key, tag) != tag
-        for key, field in _properties(schema).items()
+        for key, field in properties_of(schema).items()
     )
 
 
@@ -223,7 +214,7 @@ def _children(options: list[Schema], key: str | int) -> list[Any]:
             items[key] if key < len(items) else option.get("items")
             for option, items in zip(options, fixed, strict=True)
         ]
-    named = [fields[key] for fields in map(_properties, options) if key in fields]
+    named = [fields[key] for fields in map(properties_of, options) if key in fields]
     return named or [option.get("additionalProperties") for option in options]
 
 
@@ -256,7 +247,7 @@ def fold(key: str) -> str:
     return re.sub(r"[\\_-]", "", key).casefold()
 
 
-def _properties(schema: Schema) -> Schema:
+def properties_of(schema: Schema) -> Schema:
     properties = schema.get("properties")
     return properties if isinstance(properties, Mapping) else {}
 
@@ -266,7 +257,7 @@ def _unwrapped(arguments: dict[str, Any], options: list[Schema]) -> dict[str, An
     if len(arguments) != 1:
         return arguments
     [(key, value)] = arguments.items()
-    fields = {fold(field) for option in options for field in _properties(option)}
+    fields = {fold(field) for option in options for field in properties_of(option)}
     if key not in ARGUMENT_KEYS or fold(key) in fields or not isinstance(value, dict | str):
         return arguments
     with suppress(Broken):
@@ -279,7 +270,7 @@ def _unwrapped(arguments: dict[str, Any], options: list[Schema]) -> dict[str, An
 
 def _respelled(value: dict[str, Any], options: list[Schema]) -> dict[str, Any]:
     """Put right each key that differs from just one absent property, and only in case or separators."""
-    fields = {field for option in options for field in _properties(option)}
+    fields = {field for option in options for field in properties_of(option)}
     for key in [key for key in value if key not in fields] if fields else ():
         meant = [field for field in fields if fold(field) == fold(key)]
         if len(meant) == 1 and meant[0] not in value:
@@ -298,4 +289,4 @@ def _is_unset(key: str, value: Any, options: list[Schema], root: Schema) -> bool
         fits = not types or _TYPES[type(value)] in types
         if fits and ("enum" not in field or value in _list(field["enum"])):
             return False
-    return any(key in _properties(option) for option in options)
+    return any(key in properties_of(option) for option in options)

@@ -12,27 +12,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from surefoot.control.markup.arguments import (
-    ARGUMENT_KEYS,
-    as_arguments,
-    close_fence,
-    fold,
-    open_fence,
-    resolve_name,
-)
-from surefoot.control.markup.values import Broken, Cursor, ProblemKind, expect_end, read_container, read_value
+from surefoot.control.markup.arguments import ARGUMENT_KEYS, as_arguments, fold, properties_of, resolve_name
+from surefoot.control.markup.values import Broken, Cursor, ProblemKind, read_container, read_value, read_whole
 
 NAME = re.compile(r"[\w.:/\\-]{0,200}")
 _TOOL_WORDS = ("tool", "action", "function", "func", "api")
 NAME_KEYS = ("name", "recipient_name", *(f"{word}_name" for word in _TOOL_WORDS), *_TOOL_WORDS)
 OTHER_KEYS = ("id", "type", "index", "tool_call_id", "call_id")
+_REMARK_KEYS = ("thought", "reason", "reasoning", "explanation")
 _ENVELOPE_KEYS = ("tool_calls", "function_calls", "function_call", "tool_call", "function")
+_FIRST_KEYS = (*NAME_KEYS, *ARGUMENT_KEYS, *OTHER_KEYS, *_REMARK_KEYS, *_ENVELOPE_KEYS, "role")
 _NAME_FIELD = re.compile(rf"""["'](?:{"|".join(NAME_KEYS)})["']\s*:\s*["']([^"'\n]{{1,200}})["']""")
 _GLIMPSE = 300
 _IDENTIFIER = re.compile(r"(?:[^\W\d][\w.\\-]{0,200})?")
 _WRAPPERS = {"[": "]", "\\[": "\\]", "(": ")", "{": "}", "**": "**", "`": "`", "'": "'", '"': '"'}
 _WRAPPING = re.compile(r"(?:[\[({]\s{0,40}|[\\'\"`]|\*\*){0,5}")
 _MOST_WRAPPERS = 8
+SPELLED_OUT = ('func_name="', "func_name='", "func_name=")  # as in [func_name=f, params={...}]
 GAP = re.compile(r"(?:\s|#[^\n]*)*+")  # white space and comments
 
 
@@ -79,8 +75,7 @@ class Context:
         return self.schemas.get(resolve_name(name, self.schemas) or "", {})
 
     def parameters(self, name: str) -> Mapping[str, Any]:
-        properties = self.schema(name).get("properties")
-        return properties if isinstance(properties, Mapping) else {}
+        return properties_of(self.schema(name))
 
     def takes(self, name: str, key: str) -> bool:
         return fold(key) in map(fold, self.parameters(name))
@@ -130,7 +125,7 @@ def starts_call(cur: Cursor, context: Context) -> bool:
     if not (ahead.take_spaced("{") and ahead.take_spaced('"', "'")):
         return False
     key = ahead.run(NAME).replace("\\", "")
-    return key in (*NAME_KEYS, *ARGUMENT_KEYS, *OTHER_KEYS, *_ENVELOPE_KEYS, "role") or context.offers(key)
+    return key in _FIRST_KEYS or context.offers(key)
 
 
 def drafts_from(value: Any, context: Context, *, strict: bool) -> list[Draft]:
@@ -154,10 +149,11 @@ def drafts_from(value: Any, context: Context, *, strict: bool) -> list[Draft]:
     name = rest.pop(name_key)
     key = next((key for key in ARGUMENT_KEYS if key in rest), None)
     if key is None:  # the arguments, if any, stand beside the name
-        draft = Draft(name, {key: item for key, item in value.items() if key != name_key} if rest else {})
+        labels = [name_key, *(key for key in OTHER_KEYS if not context.takes(name, key))]
+        draft = Draft(name, {key: item for key, item in value.items() if key not in labels} if rest else {})
         if not strict or (rest and all(context.takes(name, key) for key in draft.arguments)):
             return [draft]
-    elif not strict or (len(rest) == 1 and not _is_schema(rest[key])):
+    elif not strict or (rest.keys() <= {key, *_REMARK_KEYS} and not _is_schema(rest[key])):
         return [Draft(name, as_arguments(rest[key]))]
     raise Broken("syntax", "This is data.")
 
@@ -174,16 +170,6 @@ def fits(draft: Draft, context: Context) -> bool:
 
 def _is_schema(value: Any) -> bool:
     return isinstance(value, dict) and value.get("type") == "object" and "properties" in value
-
-
-def read_arguments(cur: Cursor) -> dict[str, Any]:
-    fenced = open_fence(cur)
-    arguments = as_arguments(read_value(cur))
-    while cur.take_spaced("}"):
-        pass
-    if fenced:
-        close_fence(cur)
-    return arguments
 
 
 def name_in(text: str, start: int, end: int) -> str | None:
@@ -217,8 +203,9 @@ def called_name(cur: Cursor) -> str:
     ahead.run(_WRAPPING)
     if ahead.take("print("):
         ahead.run(_WRAPPING)
+    is_spelled_out = ahead.take(*SPELLED_OUT)
     name = ahead.run(_IDENTIFIER)
-    return name if name and ahead.take("(") else ""
+    return name if name and (is_spelled_out or ahead.take("(")) else ""
 
 
 def _wrapped_calls(cur: Cursor, context: Context, depth: int) -> list[Draft]:
@@ -234,17 +221,22 @@ def _wrapped_calls(cur: Cursor, context: Context, depth: int) -> list[Draft]:
         if opener not in "'\"" or error.kind != "syntax":
             raise
         cur.pos = start  # a true string, whose quotes inside are escaped
-        inner = Cursor(read_value(cur))
-        drafts = python_calls(inner, context, depth + 1) or []
-        expect_end(inner)
+        drafts = read_whole(read_value(cur), lambda inner: python_calls(inner, context, depth + 1) or [])
     return drafts
 
 
 def _python_call(cur: Cursor, context: Context) -> Draft:
     cur.run()
+    lead = cur.take(*SPELLED_OUT)
     draft = Draft(cur.run(_IDENTIFIER))
-    cur.expect("(")
     context.name = draft.name
+    if lead:
+        cur.take('"', "'")
+        cur.expect(",")
+        cur.take_spaced(*ARGUMENT_KEYS)
+        cur.expect("=")
+        return Draft(draft.name, as_arguments(read_value(cur)))
+    cur.expect("(")
     while not cur.take_spaced(")"):
         cur.run()
         start = cur.pos

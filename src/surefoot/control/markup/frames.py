@@ -8,7 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from surefoot.control.markup import bodies
-from surefoot.control.markup.arguments import ARGUMENT_KEYS, close_fence, open_fence
+from surefoot.control.markup.arguments import (
+    ARGUMENT_KEYS,
+    as_arguments,
+    close_fence,
+    open_fence,
+    read_fenced,
+)
 from surefoot.control.markup.bodies import NAME, OTHER_KEYS, CallProblem, Context, Draft, fits
 from surefoot.control.markup.markers import START, Role, Tag, peek_role, read_tag
 from surefoot.control.markup.values import CUT_OFF, Broken, Cursor, read_whole
@@ -55,7 +61,6 @@ MODELS = {
 }
 
 _MOST_PARTS = 16
-_CALL_WORDS = frozenset({"tool", "tools", "function", "functions", "invoke", "call", "calls", "action"})
 _HEAD_WORDS = frozenset({"name", "id", "sep", "type"})
 _USUAL = Tag("<tool_call>", "tool_call", "</tool_call>")  # stands in for an opener that was lost
 _LINE_ENDS = ("\r\n", "\n")
@@ -94,9 +99,9 @@ class Frame:
 
     @property
     def is_marked(self) -> bool:
-        """Whether the frame speaks of a call, rather than being any XML element."""
+        """Whether the frame speaks of a call, rather than being any XML element or a log's `[INFO]`."""
         first = self._first
-        return self._sure or bool(first and (first.is_token or _CALL_WORDS.intersection(first.words)))
+        return self._sure or bool(first and (first.speaks_of_calls or {"|", "｜"}.intersection(first.stem)))
 
     def read(self, recipient: str = "") -> Section | None:
         """None if no call is here. After a broken one, the cursor stays at the fault until `finish`."""
@@ -170,7 +175,7 @@ class Frame:
     def _is_closer(self, tag: Tag | None, role: Role | None) -> bool:
         if tag is None or role not in (None, Role.TOKEN):
             return role is Role.CALL_END
-        return tag.closing and (tag.is_token or bool(_CALL_WORDS.intersection(tag.words)))
+        return tag.closing and (tag.is_token or tag.speaks_of_calls)
 
     def _call(self, name: str) -> list[Draft] | None:
         """Step over tags and words until both a name and its arguments have shown."""
@@ -215,7 +220,7 @@ class Frame:
         if draft.name:
             if not cur.peek("{", "```") or not (self._sure or context.offers(draft.name)):
                 return None
-            draft.arguments |= bodies.read_arguments(cur)
+            draft.arguments |= as_arguments(read_fenced(cur))
             return [draft]
         if self._first is None:
             return None
@@ -250,7 +255,8 @@ class Frame:
         """Whether a tag ends the call before any argument, unlike the `</name>` after its name."""
         if role in (Role.CALL_END, Role.END):
             return True
-        return tag.closing and not _HEAD_WORDS.intersection(tag.words) and not after.fork().take_spaced("{")
+        is_end = tag.closing and not _HEAD_WORDS.intersection(tag.words)
+        return is_end and not after.fork().take_spaced("{", *(f"<{key}>" for key in ARGUMENT_KEYS))
 
     def _head(self, tag: Tag, draft: Draft) -> bool:
         """Note a tag before the arguments. True if it is the whole call."""

@@ -122,13 +122,14 @@ LINE_LEADS = tuple(sorted((tag for tag in MARKERS if tag.startswith(("`", "to=")
 
 _BRACKETED = tuple(tag for tag in MARKERS if tag[0] in "[]◁")
 _TAG_START = re.compile(r"</?(?:[A-Za-z|｜][\w|｜▁/:\".-]{0,100})?")
-_BRACKETS = {"[": "]", "<<": ">>", "⟦": "⟧", "【": "】", "✿": "✿"}
+_BRACKETS = {"[[": "]]", "[": "]", "<<<": ">>>", "<<": ">>", "⟦": "⟧", "【": "】", "✿": "✿"}
 _BRACKET_TAG = re.compile(r"(?:/?[A-Za-z_]{0,40})?")
 _TAG_REST = re.compile(r"""(?:"[^"<\n]{0,300}"?|'[^'<\n]{0,300}'?|[^<>{"'\n]){0,200}+""")
 _ATTRIBUTE = re.compile(r"""([\w-]*)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s=]+))""")
 _NAMESPACE = re.compile(r"^(</?)[\w-]+:")
 _TOKEN = re.compile(r"<\|/?[A-Za-z0-9]+_[\w:/-]*\|>|</?｜[\w｜▁]+>", re.ASCII)
 _WORDS = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
+_CALL_WORDS = frozenset({"tool", "tools", "function", "functions", "invoke", "call", "calls", "action"})
 _CALL_TAG = re.compile(
     r"(?:tool|function)s? ?(?:calls?|use|request)(?: section| arguments?)?(?: begin| start| end)?$"
 )
@@ -172,6 +173,10 @@ class Tag:
         return next((self.attributes[key] for key in keys if key in self.attributes), "")
 
     @property
+    def speaks_of_calls(self) -> bool:
+        return not _CALL_WORDS.isdisjoint(self.words) or self.frames_calls
+
+    @property
     def frames_calls(self) -> bool:
         parts = (" ".join(_WORDS.findall(part)).lower() for part in self.name.split(":"))
         return any(_CALL_TAG.search(part) or (self.is_token and _CALL_TOKEN.search(part)) for part in parts)
@@ -185,7 +190,7 @@ def read_tag(cur: Cursor) -> Tag | None:
         is_name = name.isupper() or any(word in name.lower() for word in ("tool", "call", "function"))
         if len(name) < 3 or not is_name or not (closer := cur.take(_BRACKETS[opener])):
             return None
-        closing = name.startswith(("/", "END_"))
+        closing = name.startswith(("/", "END_")) or name == "END"
         return Tag(opener + name + closer, name.lstrip("/"), f"{opener}/{name}{closer}", closing)
     if cur.char() != "<":
         return None
@@ -206,7 +211,7 @@ def read_tag(cur: Cursor) -> Tag | None:
     if spelled:
         tag.closer, tag.closing = f"<|close|>{name}<|sep|>", spelled == "<|close|>"
     else:
-        ends = ("end" in tag.words or "suffix" in tag.words) and (tag.is_token or tag.frames_calls)
+        ends = ("end" in tag.words or "suffix" in tag.words) and (tag.is_token or tag.speaks_of_calls)
         tag.closing = ends or head.startswith(("</", "<|/")) or (name[-1] == "|" and name[0] != "|")
         if tag.is_token and _OPENING_WORD.search(name):
             tag.closer = _OPENING_WORD.sub("end", tag.stem)

@@ -10,7 +10,13 @@ import re
 from dataclasses import dataclass
 
 from surefoot.control.markup import bodies
-from surefoot.control.markup.arguments import ARGUMENT_KEYS, close_fence, open_fence
+from surefoot.control.markup.arguments import (
+    ARGUMENT_KEYS,
+    as_arguments,
+    close_fence,
+    open_fence,
+    read_fenced,
+)
 from surefoot.control.markup.bodies import GAP, NAME, CallProblem, Context, Draft
 from surefoot.control.markup.frames import Frame, Section
 from surefoot.control.markup.markers import RESULT_LEADS, Role, peek_role, read_marker
@@ -34,6 +40,7 @@ _JOINED_TO_A_TAG = ("-Tag", "标签", "標籤", "标记", "タグ", "トーク�
 _QUOTE_MARGIN = re.compile(r"(?:\A|\n) {0,3}(?:> ?)+\Z")
 _DATA_LINE = re.compile(
     r"""\s*\|  # a table's row
+    | \s*[0-9]{1,2}[.)]\ \Z  # a whole item of a numbered list
     | [+-](?![ -])  # a line of a diff
     | \s*(?:-\ )?[a-z_][\w.-]*(?::\ +|\ ?=\ ?)[\["'(]*\Z  # the value of a key
     | .*(?:\{[{%]|[=(\[,:]\ ?[rbf]?'[^']*\Z|["'“‘]\Z(?<=[\ (]["'“‘]))  # a template, or a string""",
@@ -46,11 +53,13 @@ _DATA_BLOCK = re.compile(
 )
 _ELEMENT = re.compile(r"^[ \t]*<([A-Za-z][\w:.-]*)(?: [^<>]*)?(?<!/)>", re.M)
 _VOID_ELEMENTS = ("br", "hr", "img")
-_LIKE_A_WORD = re.compile(r"[a-z:=,-] \Z")
+_LIKE_A_WORD = re.compile(r"(?:[a-z:=,-] |\w=|\n[0-9]{1,2}[.)] )\Z")
 _LONGEST_RUN = 8
 
 MAX_LEAD_IN = 200
 
+_CALL_LABELS = ("Function call", "Function Call", "Tool call", "Tool Call")
+CALL_LABELS = tuple(form.format(label) for label in _CALL_LABELS for form in ("{}:", "**{}:**", "**{}**:"))
 _JSON_FENCES = ("```json", "```JSON", "```")
 _FENCES = ("```python", "```py", "```plaintext", "```text", "```javascript", "```tool", *_JSON_FENCES)
 _AFTER_A_CALL = (Role.END, Role.CALL_END, Role.RESULT, Role.OTHER_TURN, Role.TURN)
@@ -197,7 +206,7 @@ def is_set_apart(before: str, after: Cursor) -> bool:
 
 def ends_turn(before: str, after: Cursor) -> bool:
     """Whether a token ends the reply or a turn. One that is spaced like a word ends only a sentence."""
-    if _LIKE_A_WORD.search(before[-2:]):
+    if _LIKE_A_WORD.search(before[-5:]):
         return False
     ahead = after.fork()
     for _ in range(_LONGEST_RUN):
@@ -219,7 +228,11 @@ def _is_first(lead_in: str) -> bool:
 def read_bare(cur: Cursor, context: Context, lead_in: str) -> Section | None:
     """From the start of a line or sentence. On None, no bare call begins before the cursor either."""
     context.name = None
-    if context.schemas and cur.take("Action:"):
+    if context.schemas and cur.take(*CALL_LABELS):
+        cur.run()
+        family = _family(cur, context)
+        section = _read_units(cur, context, family, lead_in) if family else None
+    elif context.schemas and cur.take("Action:"):
         section = read_action(cur, context)
     elif family := _family(cur, context):
         section = _read_units(cur, context, family, lead_in)
@@ -238,14 +251,17 @@ def _family(cur: Cursor, context: Context) -> str | None:
         ahead.run(GAP)
         if fence in _JSON_FENCES and bodies.starts_call(ahead, context):
             return "fenced_json"
-    return "pythonic" if context.offers(bodies.called_name(ahead)) else None
+    elif cur.char() == "`" and bodies.starts_call(cur.fork(cur.pos + 1), context):
+        return "fenced_json"
+    name = bodies.called_name(ahead)
+    return "pythonic" if context.offers(name) or (name and cur.char() == "[") else None
 
 
 def _read_units(cur: Cursor, context: Context, family: str, lead_in: str) -> Section | None:
     """Read calls that follow one another, then judge them by what comes after."""
     first = cur.char()
     # Code in quotes or in a fence is usually shown, so it counts only as the whole reply.
-    is_quoted = family == "pythonic" and first in "`'\"(*"
+    is_quoted = first in "`'\"(*" and (family == "pythonic" or not cur.peek("```"))
     if (is_quoted and not _is_first(lead_in)) or (family == "fenced_json" and len(lead_in) > MAX_LEAD_IN):
         return None
     section = Section(family=family, bare=True)
@@ -270,8 +286,15 @@ def _read_units(cur: Cursor, context: Context, family: str, lead_in: str) -> Sec
         return Section(section.items, "hermes")  # only its opener is missing
     offered = [context.offers(item.name) for item in section.items]
     is_code = family == "pythonic" and first != "[" and not all(offered)
+    if not any(offered) and family == "pythonic" and first == "[" and _is_first(lead_in):
+        return section if all(map(_is_like_a_call, section.items)) and _is_placed(cur, False) else None
     may_lead = _is_first(lead_in) and not is_quoted and family != "fenced_json"
     return section if any(offered) and not is_code and _is_placed(cur, may_lead) else None
+
+
+def _is_like_a_call(item: Draft | CallProblem) -> bool:
+    """Unlike the values `[sqrt(2)]` and `[Point(x=1)]`."""
+    return isinstance(item, Draft) and bool(item.arguments) and item.name.rpartition(".")[2][:1].islower()
 
 
 def _is_placed(cur: Cursor, may_lead: bool) -> bool:
@@ -285,9 +308,11 @@ def _is_placed(cur: Cursor, may_lead: bool) -> bool:
 def _read_unit(cur: Cursor, context: Context) -> list[Draft] | None:
     fenced = open_fence(cur)
     cur.run(GAP)
-    drafts = bodies.python_calls(cur, context) or bodies.json_calls(
-        cur, context, strict=True, alone=not fenced
-    )
+    if not (drafts := bodies.python_calls(cur, context)):
+        tick = cur.take("`")
+        drafts = bodies.json_calls(cur, context, strict=True, alone=not fenced)
+        if tick and not cur.take(tick):
+            return None
     cur.take(".")
     return drafts if drafts and (not fenced or close_fence(cur)) else None
 
@@ -344,7 +369,7 @@ def read_action(cur: Cursor, context: Context) -> Section | None:
     start = cur.pos
     ahead = cur.fork()
     open_fence(ahead)
-    if bodies.starts_call(ahead, context):
+    if bodies.starts_call(ahead, context) or context.offers(bodies.called_name(ahead)):
         section = _read_units(cur, context, "react", "")
         if section and '"tool_name"' in cur.text[start : cur.pos]:
             section.family = "cohere"
@@ -368,4 +393,4 @@ def _action_input(cur: Cursor, name: str) -> Draft:
     ahead = cur.fork()
     if ahead.take_spaced('"', "'") and ahead.char() != "{":
         return Draft(name, positional=[read_value(cur)])
-    return Draft(name, bodies.read_arguments(cur))
+    return Draft(name, as_arguments(read_fenced(cur)))

@@ -19,7 +19,7 @@ from surefoot.control.markup.markers import START, Role, defuse, read_marker, ta
 from surefoot.control.markup.output import Delta
 from surefoot.control.markup.places import read_action
 from surefoot.control.markup.scanner import Rules, Scanner
-from surefoot.control.markup.values import Broken, Cursor
+from surefoot.control.markup.values import Broken, Cursor, unescape
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 
@@ -27,9 +27,7 @@ _PASSES = 3
 _SIGNS = ("<", "[", "{", "◁", "]~", "```", "Action:", "to=functions.")
 _IN_REASONING = "The call was written inside reasoning, so it did not run. Write it after the reasoning."
 _NOT_ACCEPTED = "The call is written in a format that is not accepted."
-_SITES = rf"{START}|✿|\[(?=\s*[\w.]+\()|\{{(?=\s*[\"'])|Action:|```tool_c|to=functions\."
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[\"'\\/nrt])")
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_SITES = rf"{START}|✿|\[(?=\s*[\w.]+\()|\{{(?=\s*[\"'])|Action:|func_name=|```tool_c|to=functions\."
 _ENCODINGS = 3
 _READS_PER_CHARACTER = 8
 
@@ -98,7 +96,7 @@ class Sanitizer:
     def sanitize(self, text: str) -> Sanitized:
         if is_plain(text) and not (self._rules.schemas and "(" in text):
             return Sanitized(text)
-        scanner = scan(text, self._rules)
+        scanner = finish(Scanner(self._rules), text)
         return Sanitized(scanner.out.since(0), scanner.count, "".join(scanner.out.reasoning))
 
     def has_leak(self, text: str) -> bool:
@@ -116,17 +114,13 @@ class Sanitizer:
 
 def sanitize(text: str) -> str:
     """The text without tool markup, reasoning and special tokens."""
-    return text if is_plain(text) else scan(text, Rules()).out.since(0)
+    return text if is_plain(text) else finish(Scanner(Rules()), text).out.since(0)
 
 
 def is_plain(text: str) -> bool:
     if not isinstance(text, str):
         require(False, f"The text must be a str, not {type(text).__name__}.")
     return not any(map(text.__contains__, _SIGNS))
-
-
-def scan(text: str, rules: Rules) -> Scanner:
-    return finish(Scanner(rules), text)
 
 
 def finish(scanner: Scanner, rest: str = "") -> Scanner:
@@ -234,19 +228,21 @@ def parse_tool_calls(
     if execute_tool is not None and schemas:
         require(execute_tool in schemas, f"execute_tool={execute_tool!r} must name one of the tools offered.")
     rules = Rules(schemas=schemas, formats=chosen, execute_tool=execute_tool, keep=names_of(keep))
-    scanner = scan(text, rules)
+    scanner = finish(Scanner(rules), text)
     rest = scanner.out.since(0)
     calls: list[ToolCall] = []
     problems: list[CallProblem] = []
     certain: dict[str, bool] = {}  # by the call's id
+    in_doubt = False
     for section in scanner.sections:
+        is_certain = _is_certain(section, rest)
+        in_doubt |= not is_certain
         for item in _judge([section], scanner):
             if isinstance(item, ToolCall):
                 calls.append(item)
-                certain[item.id] = _is_certain(section, rest)
+                certain[item.id] = is_certain
             else:
-                problems.append(replace(item, certain=_is_certain(section, rest)))
-    in_doubt = not all(_is_certain(section, rest) for section in scanner.sections)
+                problems.append(replace(item, certain=is_certain))
     reasoning = "".join(scanner.out.reasoning)
     if schemas:
         problems += _in_reasoning(scanner, reasoning)
@@ -258,7 +254,7 @@ def parse_tool_calls(
         problems=problems,
         reasoning=reasoning,
         certain=[certain[call.id] for call in calls],
-        shown=scan(text, replace(rules, doubtful=False)).out.since(0) if in_doubt else rest,
+        shown=finish(Scanner(replace(rules, doubtful=False)), text).out.since(0) if in_doubt else rest,
     )
 
 
@@ -363,14 +359,9 @@ def _calls_in(result: str, sites: re.Pattern[str], context: Context) -> Iterator
             if allowance < 0:
                 raise Tangled
         # A result that is JSON holds its markup escaped.
-        text, escapes = _ESCAPE.subn(_unescape, text)
-        if not escapes:
+        if "\\" not in text:
             break
-
-
-def _unescape(match: re.Match[str]) -> str:
-    escape = match[1]
-    return chr(int(escape[1:], 16)) if len(escape) > 1 else _ESCAPES.get(escape, escape)
+        text = unescape(text)
 
 
 def _read(cur: Cursor, context: Context) -> list[Draft]:

@@ -1,13 +1,12 @@
 """The one pass over a reply that both the parser and the sanitizer make.
 
-`step` is the current mode. `Remover` has the modes that act on markers, and `Scanner` those that follow
-Markdown.
+`step` is the current mode. The modes that act on markers come first, then those that follow Markdown.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +23,8 @@ _THOUGHT_TAGS = frozenset(tag for pair in markers.THOUGHT for tag in pair)
 _PROSE_STOPS = re.compile(
     rf"{markers.START}|{markers.FUNCTOOLS}|`|\{{(?=[ \r\n]{{0,20}}(?:[\"']|\Z))|\n(?=[ \t>`~{{\[\\⟦【✿]|<<"
     r"|[\w.:/\\-]{1,200}+(?:\(|\s*+(?:[{`<\[]|\Z))"
-    rf"|(?:[-*+]|[0-9]{{1,9}}[.)]) {{0,4}}[`~]|Action:|to=f|[^\n]{{0,14}}\Z)"
+    rf"|(?:[-*+]|[0-9]{{1,9}}[.)]) {{0,4}}[`~]|Action:|to=f|func_name=|[^\n]{{0,18}}\Z"
+    rf"|{'|'.join(map(re.escape, places.CALL_LABELS))})"
 )
 _NOT_PLAIN = re.compile(r"[<\[\]◁`{\n]|f(?:u[a-z]{0,7})?\Z")
 _FENCE_STOPS = re.compile(r"\n(?=[ \t>]{0,80}(?:[`~]|\Z))")
@@ -53,11 +53,8 @@ class Rules:
         return self.formats is None or section.is_in(self.formats)
 
 
-class Remover(Feeder):
-    line: Callable[[Cursor], None]
-    prose: Callable[[Cursor], None]
-
-    def __init__(self, rules: Rules, *, guess: bool) -> None:
+class Scanner(Feeder):
+    def __init__(self, rules: Rules, *, in_reasoning: bool = False, guess: bool = False) -> None:
         super().__init__(guess=guess)
         self.rules = rules
         self.context = Context(rules.schemas, rules.execute_tool)
@@ -73,10 +70,10 @@ class Remover(Feeder):
         self._awaited: dict[str, bool] = {}  # closers of openers that stayed; True if that began a line
         self._shows_turns = False  # the reply spells out a chat template
         self._may_resume = False
-
-    @property
-    def is_removing(self) -> bool:
-        return self.step in (self.thinking, self._result, self._join)
+        self.step = self._opening if in_reasoning else self.line
+        self._fence = places.Fence("`", 3, 0)
+        self._marks: list[int] = []  # lengths of the backtick runs that are open on this line
+        self._bare_from = 0
 
     def keep(self, text: str) -> None:
         self.out.write(text)
@@ -172,6 +169,7 @@ class Remover(Feeder):
             is_closed = at_edge and after.fork().run(places.LINE).rstrip().endswith(closer)
             is_mention = (places.is_subject(after) and not is_closed) or not (is_apart or is_cut)
         is_wanted = in_element or tag_name(marker.tag) in self.rules.keep
+        is_mention |= places.starts_quotation(before)  # somebody else's call
         if is_mention or (is_wanted and not is_offered) or (in_element and not self.rules.doubtful):
             self._awaited[closer] = section is None and places.starts_line(before)
             self.step = self.prose
@@ -179,10 +177,7 @@ class Remover(Feeder):
             return True
         section = frame.finish(section)
         section.bare = in_element
-        if places.starts_quotation(before) and not section.is_in(self.rules.kept):
-            self.remove()  # somebody else's call
-        else:
-            self.take_section(cur, section, start, indent)
+        self.take_section(cur, section, start, indent)
         return True
 
     def take_section(self, cur: Cursor, section: Section, start: int, indent: str = "") -> None:
@@ -306,15 +301,6 @@ class Remover(Feeder):
         else:
             self.step = self.prose
 
-
-class Scanner(Remover):
-    def __init__(self, rules: Rules, *, in_reasoning: bool = False, guess: bool = False) -> None:
-        super().__init__(rules, guess=guess)
-        self.step = self._opening if in_reasoning else self.line
-        self._fence = places.Fence("`", 3, 0)
-        self._marks: list[int] = []  # lengths of the backtick runs that are open on this line
-        self._bare_from = 0
-
     def feed(self, chunk: str) -> list[Delta]:
         if not self.waiting and chunk and not _NOT_PLAIN.search(chunk):
             if self.step in (self.prose, self._fenced) and self.out.pass_through(chunk):
@@ -325,7 +311,8 @@ class Scanner(Remover):
                 self.skip(chunk)
                 return [ReasoningDelta(chunk)]
         self.push(chunk)
-        return self.out.drain(joinable=bool(self.waiting) or self.is_removing)
+        is_removing = self.step in (self.thinking, self._result, self._join)
+        return self.out.drain(joinable=bool(self.waiting) or is_removing)
 
     def _opening(self, cur: Cursor) -> None:
         """The template opened a reasoning block, though the model may open it again."""

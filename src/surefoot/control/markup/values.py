@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 ProblemKind: TypeAlias = Literal["unknown_tool", "cut_off", "syntax", "too_deep", "in_reasoning"]
@@ -179,18 +180,14 @@ def read_number(word: str) -> int | float | None:
     return float(word) if math.isfinite(float(word)) else None
 
 
-def read_whole(text: str) -> Any:
+def read_whole(text: str, read: Callable[[Cursor], Any] = read_value) -> Any:
     """Read text that is one value and nothing else."""
     cur = Cursor(text)
-    value = read_value(cur)
-    expect_end(cur)
-    return value
-
-
-def expect_end(cur: Cursor) -> None:
+    value = read(cur)
     if not cur.is_at_end():
         cur.ended = False
         raise cur.broken("the end of the value")
+    return value
 
 
 def read_container(cur: Cursor, *, python: bool = False, depth: int = 1, ends: tuple[str, ...] = ()) -> Any:
@@ -237,7 +234,7 @@ def _string(cur: Cursor, *, python: bool, raw: bool = False) -> str:
     if raw or "\\" not in body:
         return body
     try:
-        text = _unescape(body, _PYTHON_ESCAPES) if python or len(quote) == 3 else _unescape_json(body)
+        text = unescape(body, _PYTHON_ESCAPES) if python or len(quote) == 3 else _unescape_json(body)
         return text.encode("utf-16", "surrogatepass").decode("utf-16")  # joins pairs, refuses halves
     except UnicodeError:
         raise Broken("syntax", "A string holds half of a \\u surrogate pair.") from None
@@ -254,11 +251,11 @@ def _unescape_json(body: str) -> str:
         wrong = min(escapes - valid)
         raise Broken("syntax", f"A string holds the invalid escape \\{wrong}. Write a backslash as \\\\.")
     if valid:
-        return _unescape(body, _JSON_ESCAPES)
+        return unescape(body)
     return _ESCAPE.sub(lambda match: _QUOTE_ESCAPES.get(match[1], match[0]), body)
 
 
-def _unescape(body: str, table: dict[str, str]) -> str:
+def unescape(body: str, table: dict[str, str] = _JSON_ESCAPES) -> str:
     def replace(match: re.Match[str]) -> str:
         escape = match[1]
         if escape[0] in "01234567":
