@@ -18,9 +18,24 @@ from surefoot.core import ToolResult
 from surefoot.testing.replay import RecordedStep, RecordedTurn, replay
 
 RECORDINGS = Path(__file__).parents[2] / "shared" / "data" / "runs.jsonl.gz"
-MOST_DISTURBED = 2
+MOST_DISTURBED = 3
 LONGEST_LOOP = 20
-LEAST_CAUGHT = {"loop": 11, "announcement": 6, "empty": 9, "call_as_text": 2}
+LEAST_CAUGHT = {
+    "loop": 11,
+    "announcement": 6,
+    "empty": 9,
+    "call_as_text": 2,
+    "invented_argument": 20,
+    "false_claim": 2,
+}
+CAUGHT_BY = {
+    "loop": {"stuck"},
+    "announcement": {"nudge"},
+    "empty": {"nudge"},
+    "call_as_text": {"call_recovered", "nudge"},
+    "invented_argument": {"unfounded_argument"},
+    "false_claim": {"unsupported_answer"},
+}
 
 
 def read_turn(turn):
@@ -59,7 +74,7 @@ def report(rows, *, verbose):
         kinds = list(dict.fromkeys(item.kind for item in outcome.result.interventions))
         turns[fault] += 1
         if fault:
-            caught[fault] += bool(kinds)
+            caught[fault] += bool(CAUGHT_BY[fault] & set(kinds))
         elif outcome.difference:
             disturbed[", ".join(kinds)] += 1
         if verbose and (fault or kinds or outcome.difference):

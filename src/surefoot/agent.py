@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import Any, Self, TypedDict, Unpack
 
-from surefoot.control.extension import Control
+from surefoot.control.extension import Control, for_agent
 from surefoot.control.output import TypedOutput
 from surefoot.control.paging import READER, Paging
 from surefoot.core import intake, records
@@ -26,7 +26,7 @@ from surefoot.core.result import Decision, Result
 from surefoot.core.store import Entry, MemoryStore, Store
 from surefoot.core.streaming import Event, RunStream
 from surefoot.core.threads import run_blocking
-from surefoot.core.tools import Tool, ToolLike, ToolOptions, toolbox
+from surefoot.core.tools import Tool, ToolLike, ToolOptions, tool_names, toolbox
 from surefoot.models import resolve_model
 from surefoot.policies import Policy
 from surefoot.policies.defaults import SharedBudget, with_defaults
@@ -47,6 +47,8 @@ class Agent:
 
     `model` is a `Model` or a "provider:name" string. `policies` add to the default retry and timeout.
     `control=False` turns hardening off. With an `output` type, an answer comes validated as `result.output`.
+    `must_call` names tools that must succeed before an answer counts. `escalate_to` is a stronger model,
+    which takes a prompt over where hardening would give up.
     """
 
     def __init__(
@@ -64,6 +66,8 @@ class Agent:
         settings: Settings | Mapping[str, Any] | None = None,
         tool_options: ToolOptions | None = None,
         name: str = "agent",
+        must_call: Sequence[str | Callable[..., Any]] = (),
+        escalate_to: Model | str | None = None,
     ) -> None:
         require(type(max_steps) is int and max_steps >= 1, "max_steps must be a whole number, 1 or more.")
         require(isinstance(control, Control | bool), "control takes True, False or a Control.")
@@ -79,13 +83,8 @@ class Agent:
             'store takes a URL such as "sqlite:///runs.db", or a Store.',
         )
         self.name = name
-        model = resolve_model(model) if isinstance(model, str) else model
-        require(
-            hasattr(model, "stream") and hasattr(model, "profile"),
-            'model takes a string such as "openai:NAME", or an object with stream() and profile.',
-        )
-        self.model = model
-        self._guarded_model = with_defaults(model, policies)
+        self.model = _as_model("model", model)
+        self._guarded_model = with_defaults(self.model, policies)
         if isinstance(store, str):
             from surefoot.stores import open_store
 
@@ -96,7 +95,16 @@ class Agent:
 
         options = tool_options or ToolOptions()
         extensions = arrange(extensions)
-        hardening = [Control()] if control is True else [control] if control else []
+        required = tool_names("must_call", must_call)
+        stronger = (
+            None if escalate_to is None else with_defaults(_as_model("escalate_to", escalate_to), policies)
+        )
+        require(
+            control or not (required or stronger),
+            "must_call and escalate_to need hardening: drop control=False.",
+        )
+        chosen = control if isinstance(control, Control) else Control()
+        hardening = [for_agent(chosen, must_call=required, escalate_to=stronger)] if control else []
         typed = [] if output in (None, str) else [TypedOutput(output)]
         paging = Paging(options.max_result_length, shrink=bool(control))
         parts = flatten([SharedBudget(self._guarded_model), paging, *extensions, *typed, *hardening])
@@ -112,8 +120,12 @@ class Agent:
             extensions=parts,
         )
         # A clash of names fails here, not in a run.
+        known = toolbox([*self._setup.tools.values(), *listed])
+        if not any(callable(getattr(part, "tools", ())) for part in flatten(extensions)):
+            for needed in [*required, *(name for tool in known.values() for name in tool.requires)]:
+                require(needed in known, f"The required tool {needed!r} is not among: {', '.join(known)}.")
         require(
-            READER not in toolbox([*self._setup.tools.values(), *listed]),
+            READER not in known,
             f"{READER!r} is the tool that pages through long results. "
             "Rename yours with tool(function, name=...).",
         )
@@ -254,6 +266,8 @@ class Agent:
                 deps=options.get("deps"),
                 model=self._guarded_model,
                 emit=emit,
+                instructions=setup.instructions,
+                hide_errors=setup.tool_options.hide_errors,
             )
             return await Loop(setup, state).run(one_step=one_step)
 
@@ -261,6 +275,15 @@ class Agent:
 async def step_on(agent: Agent, log: Conversation, deps: Any) -> Result | None:
     """`agent.step()` on a log as it was read, so that it conflicts with whatever was appended since."""
     return await agent._advance_on(log, None, {"deps": deps}, _ignore, one_step=True)
+
+
+def _as_model(option: str, model: Model | str) -> Model:
+    model = resolve_model(model) if isinstance(model, str) else model
+    require(
+        hasattr(model, "stream") and hasattr(model, "profile"),
+        f'{option} takes a string such as "openai:NAME", or an object with stream() and profile.',
+    )
+    return model
 
 
 def setup_of(agent: Agent) -> Setup:

@@ -22,6 +22,15 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(run, serve, tmp_path):
     assert server.requests[-1]["messages"][-1]["content"] == "port = 8443\n"
 
 
+def test_what_is_unsupported_is_marked_and_a_stronger_model_can_take_over(run, serve):
+    claim = "I have saved the list to list.txt."
+    done = run(serve(claim), "Save the list.")
+    assert done.returncode != 0 and f"Unsupported: {claim}" in done.stderr
+    server = serve(lambda request: "I cannot." if request["model"] == "strong" else claim)
+    fields = json.loads(run(server, "--escalate-to", "strong", "--json", "Save the list.").stdout)
+    assert (fields["status"], fields["text"]) == ("answered", "I cannot.")
+
+
 def test_json_is_one_object_with_the_results_fields(run, serve):
     fields = json.loads(run(serve("<think>Hm.</think>Hi."), "--json", "Hello").stdout)
     assert (fields["status"], fields["text"], fields["usage"]["input_tokens"]) == ("answered", "Hi.", 10)

@@ -87,7 +87,19 @@ async def test_a_finished_reply_is_not_nudged(prompt, text):
 DOUBTFUL = "The account has 3 open orders. I'll check the refund policy."
 
 
-@pytest.mark.parametrize("then", [DOUBTFUL, "DONE", "I'm done.", "", AuthenticationError("revoked")])
+@pytest.mark.parametrize(
+    "then",
+    [
+        DOUBTFUL,
+        "DONE",
+        "Okay, DONE",
+        "I'm done.",
+        "No tool call is needed.",
+        "",
+        "Let me check.",
+        AuthenticationError("revoked"),
+    ],
+)
 async def test_a_nudge_never_costs_the_answer(then):
     result, _, requests = await run(DOUBTFUL, then)
     assert (result.status, result.text, len(requests)) == ("answered", DOUBTFUL, 2)
@@ -96,6 +108,20 @@ async def test_a_nudge_never_costs_the_answer(then):
 @pytest.mark.parametrize("better", ["Refunds take 5 days.", "👍", "Yes."])
 async def test_a_new_answer_after_a_nudge_is_taken(better):
     assert (await run(DOUBTFUL, better))[0].text == better
+
+
+async def test_a_call_that_never_comes_right_leaves_the_questioned_answer():
+    result, _, _ = await run(DOUBTFUL, "<tool_call>{oops}</tool_call>")
+    assert (result.status, result.text) == ("answered", DOUBTFUL)
+
+
+async def test_a_late_done_is_no_answer():
+    assert (await run(DOUBTFUL, LOOK, "DONE", "Refunds take 5 days."))[0].text == "Refunds take 5 days."
+
+
+async def test_equal_calls_with_others_between_them_all_run():
+    _, ran, _ = await run([ToolCall(c.name, c.arguments) for c in (CLOSE, LOOK) * 4], "Closed.")
+    assert len(ran) == 4
 
 
 async def test_a_doubt_is_dropped_at_the_last_step():
@@ -168,7 +194,7 @@ async def test_calls_that_differ_in_one_word_get_one_note():
     assert (result.text, kinds(result)) == ("Finished.", ["stuck"])
 
 
-@pytest.mark.parametrize(("copies", "runs"), [(2, 2), (3, 1), (40, 1)])
+@pytest.mark.parametrize(("copies", "runs"), [(2, 2), (3, 3), (4, 1), (40, 1)])
 async def test_a_flood_of_one_call_runs_once(copies, runs):
     _, ran, _ = await run([ToolCall(CLOSE.name, CLOSE.arguments) for _ in range(copies)], "Closed.")
     assert len(ran) == runs

@@ -234,11 +234,12 @@ class NoSuchNote(FileNotFoundError):
 
 @pytest.mark.parametrize(
     ("error", "kind"),
-    [(NoSuchNote("a"), "a file cannot be found"), (OSError(errno.ENOSPC, "full"), "has run out")],
+    [(NoSuchNote("a"), "file_not_found"), (OSError(errno.ENOSPC, "full"), "resource_exhausted")],
 )
 async def test_a_failure_is_typed_by_the_bases_and_code_of_its_exception(error, kind):
     def save():
         raise error
 
-    result = await Agent(ScriptedModel(ToolCall("save"), repeat_last=True), tools=[save]).run("Go")
-    assert kind in result.help.title
+    agent = Agent(ScriptedModel(ToolCall("save"), "It failed."), tools=[save])
+    log = await agent.store.read((await agent.run("Go")).session)
+    assert [entry.data["type"] for entry in log if entry.kind == "control.violation"] == [kind]

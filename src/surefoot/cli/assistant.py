@@ -10,7 +10,7 @@ from pathlib import Path
 
 from surefoot.agent import Agent
 from surefoot.cli import instructions, terminal
-from surefoot.cli.credentials import choose_model
+from surefoot.cli.credentials import choose_model, other_model
 from surefoot.cli.folders import FolderRecord, folder_of, latest_session
 from surefoot.cli.loading import load_tools
 from surefoot.cli.mcp_config import mcp_extensions
@@ -100,6 +100,9 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     own = [tool for spec in dict.fromkeys(options.tools or ()) for tool in load_tools(spec)]
     search = _search(options.search)
     model = choose_model(options.model, options.base_url, sends_key=options.sends_key)
+    stronger = None
+    if options.escalate_to:
+        stronger = other_model(options.escalate_to, options.base_url, sends_key=options.sends_key)
     run_blocking(lambda: load(model))  # After the quick checks, as it may download gigabytes.
 
     profile = model.profile
@@ -126,6 +129,7 @@ def build(options: AgentOptions, store: Store) -> Assistant:
         extensions=[FolderRecord(folder), workspace, *servers, harness],
         store=store,
         max_steps=options.max_steps,
+        escalate_to=stronger,
     )
     return Assistant(agent, harness, "" if is_full else _limits(model, can_change))
 

@@ -26,6 +26,11 @@ def choose_model(name: str, base_url: str | None, *, sends_key: bool = True) -> 
     return resolve_model(name, base_url=base_url, api_key=_key(name, base_url, sends_key))
 
 
+def other_model(name: str, base_url: str | None, *, sends_key: bool = True) -> Model:
+    """A bare name is another model of the same server. A provider has its own address."""
+    return choose_model(name, None if provider_of(name) else base_url, sends_key=sends_key)
+
+
 def _key(name: str, base_url: str | None, sends_key: bool) -> str | None:
     """`None` leaves it to the provider's own variable."""
     if not base_url:

@@ -28,6 +28,10 @@ BaseURL = Annotated[
         "--base-url", metavar="URL", help="An OpenAI-compatible server. Its key, if any, is SUREFOOT_API_KEY."
     ),
 ]
+EscalateTo = Annotated[
+    str | None,
+    typer.Option("--escalate-to", metavar="MODEL", help="A stronger model, for where the first one fails."),
+]
 MaxSteps = Annotated[int, typer.Option("--max-steps", min=1, help="The most model calls for one task.")]
 AsJSON = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 ToolModules = Annotated[
@@ -74,6 +78,7 @@ class AgentOptions:
     search: Search = None
     all_tools: AllTools = False
     store: StoreURL = None
+    escalate_to: EscalateTo = None
     sends_key: bool = True  # No flag. False once a chat has moved to a server other than --base-url.
 
 

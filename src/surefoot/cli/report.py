@@ -20,9 +20,18 @@ def report(result: Result, *, as_json: bool) -> int:
         print_json(result_fields(result))
     else:
         print(terminal.inert(result.text))
+    warn(result)
+    return exits.FOR_STATUS[result.status]
+
+
+def warn(result: Result) -> bool:
+    """Say what is unsupported in the answer and why it is partial, and return whether there was anything."""
+    unsupported = [item.text for item in result.evidence if item.source is None]
+    for text in unsupported:
+        terminal.note(f"Unsupported: {terminal.one_line(text)}", "red")
     if result.error:
         terminal.note(f"Partial: {terminal.with_flags(str(result.error))}", "yellow")
-    return exits.FOR_STATUS[result.status]
+    return bool(unsupported or result.error)
 
 
 @contextmanager
@@ -50,10 +59,16 @@ def result_fields(result: Result) -> dict[str, Any]:
     return {
         "status": result.status,
         "text": result.text,
+        "public_text": result.public_text,
         "output": result.output,
         "session": result.session,
         "steps": result.steps,
         "usage": asdict(result.usage),
+        "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
+        "evidence": [
+            {"kind": e.kind, "text": e.text, "source": e.source, "call": e.call and _call(e.call)}
+            for e in result.evidence
+        ],
         "interventions": [asdict(item) for item in result.interventions],
         "approvals": [
             {"id": a.id, "call": _call(a.call), "reason": a.reason, "preview": a.preview}

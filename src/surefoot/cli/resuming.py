@@ -50,6 +50,8 @@ def _flags(options: AgentOptions) -> Iterator[str]:
             yield f"{flag} {quoted(url)}"
     yield from (f"--tools {quoted(spec)}" for spec in options.tools or ())
     yield from (f"--mcp {quoted(str(file))}" for file in options.mcp or ())
+    if options.escalate_to:
+        yield f"--escalate-to {quoted(options.escalate_to)}"
     if options.all_tools:
         yield "--all-tools"
     if options.max_steps != _DEFAULTS.max_steps:

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from surefoot.cli.credentials import choose_model, provider_of
-from surefoot.cli.options import BaseURL, ModelName
+from surefoot.cli.credentials import choose_model, other_model
+from surefoot.cli.options import BaseURL, EscalateTo, ModelName
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import Model
 from surefoot.models.http_model import HTTPModel
@@ -31,6 +31,9 @@ LogContent = Annotated[bool, _in("Access", "Log requests and replies too.", "--l
 Nudges = Annotated[int, _in("Hardening", "How often a reply that will not do is asked for again.", min=0)]
 NoNudges = Annotated[bool, _in("Hardening", "Pass announcements on as answers.", "--no-nudges")]
 NoSanitize = Annotated[bool, _in("Hardening", "Leave tags and tokens in the text.", "--no-sanitize")]
+NoClaims = Annotated[bool, _in("Hardening", "Do not check claims of action.", "--no-check-claims")]
+NoValues = Annotated[bool, _in("Hardening", "Do not check the values in answers.", "--no-check-values")]
+NoArguments = Annotated[bool, _in("Hardening", "Do not check where ids come from.", "--no-check-arguments")]
 Prompted = Annotated[bool, _in("Hardening", "Describe tools in the prompt.", "--no-native-tools")]
 Opens = Annotated[bool, _in("Hardening", "The model's replies begin inside <think>.", "--opens-reasoning")]
 Attempts = Annotated[int, _in("Policies", "Tries for a model call that fails.", min=1)]
@@ -102,6 +105,10 @@ def serve(
     drain_timeout: Drain = 30,
     no_nudges: NoNudges = False,
     no_sanitize: NoSanitize = False,
+    no_check_claims: NoClaims = False,
+    no_check_values: NoValues = False,
+    no_check_arguments: NoArguments = False,
+    escalate_to: EscalateTo = None,
 ) -> int:
     """Serve a model, hardened, to any OpenAI or Anthropic client."""
     from surefoot.gateway import Gateway, server
@@ -122,7 +129,7 @@ def serve(
         {"shared": shared_limits, "key": limits_key or model, "fail_open": fail_open} if shared_limits else {}
     )
     policies: list[Policy] = (
-        [Fallback(*(_substitute(name, base_url) for name in fallback))] if fallback else []
+        [Fallback(*(other_model(name, base_url) for name in fallback))] if fallback else []
     )
     first_backoff = min(_RETRY.initial_backoff, max_backoff)
     policies.append(Retry(max_attempts=max_attempts, max_backoff=max_backoff, initial_backoff=first_backoff))
@@ -148,15 +155,14 @@ def serve(
         log_content=log_content,
         nudges=not no_nudges,
         sanitize=not no_sanitize,
+        check_claims=not no_check_claims,
+        check_values=not no_check_values,
+        check_arguments=not no_check_arguments,
+        escalate_to=other_model(escalate_to, base_url) if escalate_to else None,
     )
     _log_to_stderr()
     server.run(gateway, server.listen(host, port, has_key=gateway_key is not None), drain=drain_timeout)
     return 0
-
-
-def _substitute(name: str, base_url: str | None) -> Model:
-    """A bare name is another model of the same server. A provider has its own address."""
-    return choose_model(name, None if provider_of(name) else base_url)
 
 
 def _described(model: Model, no_native_tools: bool, opens_reasoning: bool) -> Model:

@@ -42,7 +42,9 @@ def summarize(entries: Sequence[Entry]) -> Summary:
             log.append(entry)
             summary.steps += entry.kind == "reply"
             if entry.kind in ("reply", "usage"):
-                summary.usage += Usage(**(entry.data if entry.kind == "usage" else entry.data["usage"] or {}))
+                summary.usage += records.load_usage(
+                    entry.data if entry.kind == "usage" else entry.data["usage"] or {}
+                )
         summary.prompt = next((m.text for m in log.messages if m.role == "user" and not m.origin), "")
         summary.status = _status(log)
     return summary
@@ -215,7 +217,7 @@ class Timeline:
 
     def _other_rows(self, entry: Entry) -> Iterator[Row]:
         if entry.kind == "usage":
-            yield Row("side call", tokens(Usage(**entry.data)), "dim")
+            yield Row("side call", tokens(records.load_usage(entry.data)), "dim")
         elif entry.kind == FORK:
             yield Row("forked", f"from {entry.data['from']} at entry {entry.data['at']}", "blue")
         # What the hardening counts at each step is noise; what it does shows as an intervention.

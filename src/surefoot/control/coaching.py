@@ -61,7 +61,7 @@ class Coached(ModelWrapper):
         for message in turn:
             progress.read(message)
         waiting = [call for call, result in _outcomes(turn) if re.search(_PENDING, result.content[:200])]
-        return [call for call in calls if call in waiting or not progress.is_repeat(call)]
+        return [call for call in calls if call in waiting or not progress.earlier_result(call)]
 
 
 def _outcomes(turn: Sequence[Message]) -> list[tuple[ToolCall, ToolResult]]:

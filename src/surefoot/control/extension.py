@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import copy
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cache, partial
+from typing import Any
 
 from surefoot.control import decision, synthesis
 from surefoot.control.budget import StepBudget
-from surefoot.control.decision import AskAgain, Facts, GiveUp, Rules
+from surefoot.control.decision import Accept, AskAgain, Facts, GiveUp, Rules
 from surefoot.control.extractor import BufferExtractor
 from surefoot.control.frustration import FrustrationTracker, Violation, ViolationType, help_request
 from surefoot.control.intent import IntentClassifier
 from surefoot.control.markup import defuse, sanitize
 from surefoot.control.progress import Following, Progress
 from surefoot.control.repair import hardened
+from surefoot.core import records
 from surefoot.core.context import Context
-from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, require
-from surefoot.core.extension import Continue, Step, Stop
-from surefoot.core.model import Model, Request, Response
+from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, UnsupportedAnswer, require
+from surefoot.core.extension import Caveat, Continue, Deny, Step, Stop, Unfounded
+from surefoot.core.messages import ToolCall
+from surefoot.core.model import Model, ModelEvent, Profile, Request, Response, load
 from surefoot.core.options import require_count, require_flag
 from surefoot.core.result import HelpRequest, Result, Status
 from surefoot.core.store import Entry
 from surefoot.core.tools import Tool
+from surefoot.evidence.arguments import feedback_on, insists
+from surefoot.evidence.checks import Checks, unbacked
+from surefoot.evidence.ledger import Finding, Ledger, Offer
 
 _SYNTHESIS_TRIES = 2
 _MAX_RETRIES = 3
@@ -40,33 +48,75 @@ class _Turn:
     """What hardening has done in this turn. It is read from the log, so a resumed run goes on from there."""
 
     def __init__(self) -> None:
-        self.asked: list[AskAgain] = []
-        self.unanswered: AskAgain | None = None
-        self.redos = 0
         self._tools: dict[str, Tool] = {}
         self._progress = Following(lambda: Progress(self._tools))
+        self._ledger = Following(Ledger)
+        self._begin()
+
+    def _begin(self) -> None:
+        self.asked: list[AskAgain] = []
+        self.unanswered: AskAgain | None = None
+        self.redos = self.corrections = 0
+        self.is_escalated = False
+        self.evidence: Sequence[Mapping[str, Any]] = ()
+        self.put_to_caller: set[str] = set()
 
     def apply(self, entry: Entry) -> None:
-        kind, data = entry.kind, entry.data
-        if kind == "control.asked":
-            self.unanswered = AskAgain(**data)
-            self.asked.append(self.unanswered)
-        elif kind == "reply":
-            self.unanswered, self.redos = None, 0
-        elif kind in ("turn", "result") or (kind == "message" and data.get("origin") is None):
-            self.asked, self.unanswered = [], None
-        elif kind == "intervention" and data["kind"] == "redo":
-            self.redos += 1
+        data = entry.data
+        match entry.kind:
+            case "turn":
+                self._begin()
+            case "reply":
+                self.unanswered, self.redos, self.evidence = None, 0, ()
+            case "result" | "message" if data.get("origin") is None:
+                self.asked, self.unanswered = [], None
+            case "approval":
+                self.put_to_caller.add(data["blocks"])
+            case "control.asked":
+                self.unanswered = AskAgain(**data)
+                self.asked.append(self.unanswered)
+                self.corrections += self.unanswered.fault == "unsupported"
+            case "control.evidence":
+                self.evidence = data["items"]
+            case "intervention" if data["kind"] == "redo":
+                self.redos += 1
+            case "intervention" if data["kind"] == "escalation":
+                self.asked, self.corrections, self.is_escalated = [], 0, True
 
     def progress(self, context: Context) -> Progress:
         self._tools.update(context.tools)
         return self._progress.of(context.turn)
+
+    def ledger(self, context: Context) -> Ledger:
+        return self._ledger.of(context.messages)
+
+
+class _Escalating:
+    """The first model, or the stronger one once the log says that it has taken over."""
+
+    def __init__(self, context: Context, first: Model, stronger: Model) -> None:
+        self._context, self._first, self._stronger = context, first, stronger
+
+    @property
+    def _model(self) -> Model:
+        return self._stronger if self._context.view(_Turn).is_escalated else self._first
+
+    @property
+    def profile(self) -> Profile:
+        return self._model.profile
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        return self._model.stream(request)
+
+    async def load(self) -> None:
+        await load(self._model)
 
 
 class Control:
     """The hardening of a run. Pass one as `Agent(control=...)` to change its parts.
 
     `nudges=False` accepts announcements and shown calls as answers. `sanitize=False` leaves markup in text.
+    Each `check_` option switches one of the checks against the conversation.
     `budget` and `tracker` are factories, as each run needs its own: `partial(StepBudget, simple_ratio=0.6)`.
     """
 
@@ -80,6 +130,9 @@ class Control:
         tracker: Callable[..., FrustrationTracker] = FrustrationTracker,
         nudges: bool = True,
         sanitize: bool = True,
+        check_claims: bool = True,
+        check_values: bool = True,
+        check_arguments: bool = True,
     ) -> None:
         require_count("max_nudges", max_nudges, least=0)
         require_flag("nudges", nudges)
@@ -103,9 +156,30 @@ class Control:
         self._extractor = extractor or BufferExtractor(min_final_response_length=1)
         self._budget = budget
         self._tracker = tracker
+        self._checks = Checks(check_claims, check_values, check_arguments)
+        self._must_call: Sequence[str] = ()
+        self._stronger: Model | None = None
 
     def wrap_model(self, context: Context, model: Model) -> Model:
+        if self._stronger:
+            model = _Escalating(context, model, self._stronger)
         return hardened(model, tools=lambda: context.tools, sanitize=self._sanitize)
+
+    def gate(self, context: Context, call: ToolCall) -> Deny | Caveat | None:
+        turn = context.view(_Turn)
+        if context.tools[call.name].read_only or call.id in turn.put_to_caller:
+            return None
+        if turn.is_escalated and (result := turn.progress(context).earlier_result(call)):
+            context.intervene("repeated_call", f"{call.name} had already run")
+            return Unfounded(f"This call has already run, so it did not run again. It gave: {result.content}")
+        ledger = turn.ledger(context)
+        if not (unfounded := self._checks.of_call(call, ledger, _offer(context))):
+            return None
+        refused = [outcome.call for outcome in ledger.turn if outcome.result.error == "Unfounded"]
+        if insists(unfounded, refused):
+            return Caveat("; ".join(map(str, unfounded)) + ".")
+        context.intervene("unfounded_argument", "; ".join(map(str, unfounded)))
+        return Unfounded(feedback_on(unfounded))
 
     def prepare(self, context: Context, request: Request) -> Request:
         turn = context.view(_Turn)
@@ -131,7 +205,13 @@ class Control:
         self, context: Context, proceed: Callable[[], Awaitable[Result | None]]
     ) -> Result | None:
         try:
-            return await proceed()
+            result = await proceed()
+            evidence = context.view(_Turn).evidence
+            return (
+                replace(result, evidence=list(map(records.load_evidence, evidence)))
+                if result and evidence
+                else result
+            )
         except (ModelError, PolicyError) as error:
             if (ask := context.view(_Turn).unanswered) and ask.answer:
                 return context.result(Status.ANSWERED, ask.answer)
@@ -152,6 +232,8 @@ class Control:
         progress = turn.progress(context)
         facts = Facts(
             prompt=context.prompt.text,
+            check=cache(partial(self._check, context)),
+            corrections=turn.corrections,
             asked=turn.asked,
             may_call=bool(context.tools),
             has_results=progress.has_results,
@@ -161,9 +243,17 @@ class Control:
         if step.results:
             feedback = verdict.feedback if isinstance(verdict, AskAgain) else ""
             return self._after_calls(context, step.response, facts, progress, feedback)
-        if verdict is None:
-            return _unless_cut_off(context, step.response)
-        return self._carry_out(context, step.response, verdict)
+        if not isinstance(verdict, Accept):
+            return self._carry_out(context, step.response, verdict, facts)
+        if verdict.earlier:
+            return Stop(verdict.earlier)
+        _record_evidence(context, facts.check(step.response.text))
+        return _unless_cut_off(context, step.response)
+
+    def _check(self, context: Context, text: str) -> list[Finding]:
+        return self._checks.of_answer(
+            text, context.view(_Turn).ledger(context), _offer(context), self._must_call
+        )
 
     def _after_calls(
         self, context: Context, reply: Response, facts: Facts, progress: Progress, feedback: str
@@ -173,8 +263,9 @@ class Control:
             tracker = self._tracker(history=progress.violations[:-1])
             was_warned = tracker.is_stuck
             request = tracker.record(progress.violations[-1]).help_request
+            _record_violation(context, progress.violations[-1])
             if request and was_warned and (progress.is_certain or progress.is_endless):
-                return _ask_for_help(context, request)
+                return self._escalate(context, request.problem) or _ask_for_help(context, request)
             if request and not was_warned:
                 problem = request.problem if progress.is_certain else f"{progress.violations[-1].message}."
                 context.intervene("stuck", problem)
@@ -184,9 +275,8 @@ class Control:
             note = _REMARK.format(problem=progress.suspicion)
         if self._must_synthesize(context, progress):
             detail = "the steps for exploring are used up"
-            return self._carry_out(
-                context, reply, decision.synthesize("out_of_steps", detail, facts, self._rules)
-            )
+            verdict = decision.synthesize("out_of_steps", detail, facts, self._rules)
+            return self._carry_out(context, reply, verdict, facts)
         message = f"{feedback} {note}".strip()
         return Continue(message) if message else None
 
@@ -200,17 +290,30 @@ class Control:
         budget.increment(context.steps)
         return not (budget.can_explore and budget.remaining_steps > 1)
 
-    def _carry_out(self, context: Context, reply: Response, verdict: AskAgain | GiveUp) -> Continue | Stop:
+    def _carry_out(
+        self, context: Context, reply: Response, verdict: AskAgain | GiveUp, facts: Facts
+    ) -> Continue | Stop:
+        if verdict.fault == "unsupported":
+            _record_violation(context, Violation(ViolationType.INVALID_CITATION, verdict.detail))
+            context.intervene("unsupported_answer", verdict.detail)
         if isinstance(verdict, GiveUp):
-            return self._give_up(context, reply, verdict)
+            return self._escalate(context, verdict.detail) or self._give_up(context, reply, verdict, facts)
         context.record("control.asked", asdict(verdict))
         if verdict.tools == "off":
             context.intervene("synthesis", verdict.detail)
-        elif verdict.fault not in ("broken_call", "runaway"):  # Repair has reported those.
+        elif verdict.fault not in ("broken_call", "runaway", "unsupported"):  # Those have been reported.
             context.intervene("nudge", verdict.detail)
         return Continue(verdict.feedback)
 
-    def _give_up(self, context: Context, reply: Response, verdict: GiveUp) -> Stop:
+    def _escalate(self, context: Context, reason: str) -> Continue | None:
+        if self._stronger is None or context.view(_Turn).is_escalated or context.steps >= context.max_steps:
+            return None
+        context.intervene("escalation", f"{self._stronger.profile.name} takes over: {reason}")
+        return Continue(decision.TAKEOVER)
+
+    def _give_up(self, context: Context, reply: Response, verdict: GiveUp, facts: Facts) -> Stop:
+        if verdict.fault == "unsupported":
+            return _as_unsupported(context, reply.text, facts.check(reply.text))
         asked = context.view(_Turn).asked
         if verdict.fault == "broken_call" and len(asked) >= _MAX_RETRIES:
             details = [*(ask.detail for ask in asked), verdict.detail]
@@ -221,12 +324,46 @@ class Control:
             f"The model gave no answer in {context.steps} steps: {verdict.detail}. "
             "Send another prompt to go on, raise max_steps, or try another model."
         )
-        said = reply.text.strip() or next((ask.answer for ask in asked if ask.answer), "")
+        said = reply.text.strip()
         if said and not synthesis.findings(context.turn):
-            rest = f"(This answer is partial: {verdict.detail}.)"
+            text = decision.as_partial(said, verdict.detail)
         else:
-            rest = synthesis.fallback_text(self._extractor, context.turn)
-        return Stop(f"{said}\n\n{rest}".strip(), status=Status.PARTIAL, error=error)
+            text = f"{said}\n\n{synthesis.fallback_text(self._extractor, context.turn)}".strip()
+        return Stop(text, status=Status.PARTIAL, error=error)
+
+
+def for_agent(control: Control, *, must_call: Sequence[str], escalate_to: Model | None) -> Control:
+    """One `Control` may serve several agents, so each gets a copy with its own options."""
+    if not (must_call or escalate_to):
+        return control
+    own = copy.copy(control)
+    own._must_call, own._stronger = must_call, escalate_to
+    return own
+
+
+def _offer(context: Context) -> Offer:
+    tools = context.tools
+    read_only = frozenset(name for name, tool in tools.items() if tool.read_only)
+    return Offer({name: tool.spec for name, tool in tools.items()}, context.instructions, read_only)
+
+
+def _record_violation(context: Context, violation: Violation) -> None:
+    data = {"type": str(violation.type), "message": violation.message, "context": violation.context}
+    context.record("control.violation", data)
+
+
+def _record_evidence(context: Context, findings: Sequence[Finding]) -> None:
+    if findings:
+        context.record("control.evidence", {"items": [records.dump_evidence(f.evidence) for f in findings]})
+
+
+def _as_unsupported(context: Context, text: str, findings: Sequence[Finding]) -> Stop:
+    _record_evidence(context, findings)
+    error = UnsupportedAnswer(
+        f"In this answer, {unbacked(findings)}. Check that before you rely on it, or try a stronger model.",
+        unsupported=[finding.evidence.text for finding in findings if finding.problem],
+    )
+    return Stop(decision.as_partial(text, unbacked(findings)), status=Status.PARTIAL, error=error)
 
 
 def _ask_for_help(context: Context, request: HelpRequest) -> Stop:
@@ -239,5 +376,5 @@ def _unless_cut_off(context: Context, response: Response) -> Stop | None:
         return None
     cause, remedy = _EARLY_ENDS[response.finish_reason]
     context.intervene("cut_off_answer", cause)
-    text = f"{response.text}\n\n(This answer is partial: {cause}.)".strip()
+    text = decision.as_partial(response.text, cause)
     return Stop(text, status=Status.PARTIAL, error=RunIncomplete(f"The answer is partial: {cause}. {remedy}"))

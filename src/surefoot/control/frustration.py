@@ -87,7 +87,7 @@ _ERROR_NAMES = {
         r"^(?:RequestException|TooManyRedirects|gaierror|herror|timeout)$"
     ),
     "malformed_tool": r"UnknownTool|InvalidArguments|Malformed",
-    "constraint_violation": r"^(?:Value|Validation|Assertion|Integrity|FileExists)Error$",
+    "constraint_violation": r"^TooEarly$|^(?:Value|Validation|Assertion|Integrity|FileExists)Error$",
 }
 _ERRNOS: dict[str, str] = {
     **dict.fromkeys(("ENOSPC", "ENOMEM", "EMFILE", "ENFILE"), "resource_exhausted"),

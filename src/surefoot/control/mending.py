@@ -6,8 +6,9 @@ import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from surefoot.control.decision import BROKEN_CALL_KINDS, is_confirmation, questioned_text
+from surefoot.control.decision import BROKEN_CALL_KINDS, meant_text
 from surefoot.control.intent import waits_for_user
 from surefoot.control.markup import (
     ParsedCalls,
@@ -23,7 +24,7 @@ from surefoot.core.tools import Tool
 
 # The id tells a recovered call from a native one, also when a client of the gateway sends it back.
 RECOVERED = "call_text"
-_MOST_COPIES = 2
+_FLOOD_IN_A_ROW, _FLOOD_IN_ALL = 4, 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,8 +55,8 @@ def mend(request: Request, response: Response, background: Background) -> tuple[
         calls = []
     elif not (calls or text.strip() or _has_broken_call(notes)) and specs:
         notes += _call_in_reasoning(request, response.message.reasoning + thought)
-    if not (calls or _has_broken_call(notes)) and is_confirmation(text):
-        text = questioned_text(request.messages) or text
+    if not (calls or _has_broken_call(notes)):
+        text = meant_text(text, request.messages)
     if not notes and text == response.text:
         return response, notes
     return rebuilt(response, text, calls, thought), notes
@@ -79,16 +80,21 @@ def without_leftover_space(text: str, raw: str, *, has_reasoned: bool) -> str:
 
 
 def _without_floods(calls: list[ToolCall], notes: list[Intervention]) -> list[ToolCall]:
-    """Two equal calls may be meant. Of more, one runs, and the model can ask for another after it."""
-    if len(calls) <= _MOST_COPIES:
+    """A few equal calls may be meant. Of a flood one runs, and the model can ask for another after it."""
+    if len(calls) < _FLOOD_IN_A_ROW:
         return calls
     keys = [(call.name, json.dumps(call.arguments, sort_keys=True)) for call in calls]
-    copies, kept = Counter(keys), []
+    copies = Counter(keys)
+    floods = {key for key, run in groupby(keys) if len(list(run)) >= _FLOOD_IN_A_ROW}
+    floods |= {key for key, count in copies.items() if count >= _FLOOD_IN_ALL}
+    kept = []
     for key, call in zip(keys, calls, strict=True):
-        if copies[key]:
+        if key in copies:
             kept.append(call)
-        if copies[key] > _MOST_COPIES:
-            notes.append(Intervention("repeated_call", f"kept one of {copies.pop(key)} calls to {call.name}"))
+            if key in floods:
+                notes.append(
+                    Intervention("repeated_call", f"kept one of {copies.pop(key)} calls to {call.name}")
+                )
     return kept
 
 

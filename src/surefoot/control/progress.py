@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
+from surefoot.control.decision import TAKEOVER
 from surefoot.control.frustration import Violation, ViolationType, type_of_names
 from surefoot.core.messages import Message, ToolCall, ToolResult
 from surefoot.core.tools import Tool
@@ -18,7 +19,7 @@ _MOST_IDLE_STEPS = 16
 _NEAR_REPEATS_TO_NOTE = 6
 _FAILURES_TO_NOTE = 8
 # What a model adds to make a call look new: a closing comment, or a count of its attempts.
-_THROWAWAY = r'\s+(?:#|//) [^\W\d][^"\\]*(?=")|(?i:\b(?:attempt|retry|(?<=\()try)\W{0,4}\d+)'
+_THROWAWAY = r'\s+(?:#|//) [^\W\d][^"\\]*(?=")|(?i:\b(?:attempt|(?<=\()(?:re)?try)\W{0,4}\d\d?\b)'
 
 
 class Reader(Protocol):
@@ -77,6 +78,8 @@ class Progress:
             self._read_step(pairs)
         elif message.role == "user" and message.origin is None:
             self._begin_turn()
+        elif message.role == "user" and TAKEOVER in message.text:
+            self._forgive()
 
     @property
     def is_endless(self) -> bool:
@@ -93,9 +96,10 @@ class Progress:
             return f"The last {self._failures} steps all failed."
         return None
 
-    def is_repeat(self, call: ToolCall) -> bool:
-        """Whether this call has worked before, with nothing changed since."""
-        return _identity(call) in self._since_change
+    def earlier_result(self, call: ToolCall) -> ToolResult | None:
+        """What this call gave when it last worked, if nothing has changed since."""
+        result = self._latest[key] if (key := _identity(call)) in self._since_change else None
+        return result if result and result.error is None else None
 
     def _read_step(self, pairs: Sequence[tuple[ToolCall, ToolResult]]) -> None:
         self.has_results = True
@@ -105,7 +109,9 @@ class Progress:
         for key, (call, result) in zip(keys, pairs, strict=True):
             tool, earlier = self._tools.get(call.name), self._latest.get(key)
             self._latest[key] = result
-            is_new = earlier is None or (earlier.content, earlier.error) != (result.content, result.error)
+            is_new = earlier is None or earlier.error != result.error
+            # The text of an error often has a time or a request's id in it.
+            is_new = is_new or bool(earlier and not result.error and earlier.content != result.content)
             if result.error:
                 is_new_attempt |= is_new and _type_of(result) is not ViolationType.MALFORMED_TOOL
             elif tool and tool.polls:
@@ -147,6 +153,8 @@ def _identity(call: ToolCall) -> str:
 def _type_of(result: ToolResult) -> ViolationType:
     if result.error is None:
         return ViolationType.INTENT_LOOP
+    if result.error == "Unfounded":
+        return ViolationType.MISSING_CONTEXT
     if result.error == "Denied":
         return ViolationType.PERMISSION_DENIED
     return type_of_names([result.error, *(result.error_bases or ())])

@@ -188,7 +188,7 @@ class _Reply:
         self._least_opening = LONGEST_CONFIRMATION if questioned_text(request.messages) else 0
         self._has_reasoned = False
         self._json: _Unchanged | None = None
-        is_second_try = any(message.text == RUNAWAY for message in request.messages[-2:])
+        is_second_try = any(RUNAWAY in message.text for message in request.messages[-2:])
         self._repetition = _Repetition(_RUNAWAY_LENGTH * (_SECOND_TRY if is_second_try else 1))
 
     def feed(self, event: ModelEvent) -> Iterable[ModelEvent]:

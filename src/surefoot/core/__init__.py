@@ -18,6 +18,7 @@ from surefoot.core.errors import (
     ServerError,
     StoreError,
     ToolCallingUnsupported,
+    UnsupportedAnswer,
 )
 from surefoot.core.events import (
     CallDelta,
@@ -32,7 +33,7 @@ from surefoot.core.events import (
 from surefoot.core.extension import Approve, Continue, Deny, Extension, Pause, Step, Stop
 from surefoot.core.messages import Document, Image, Opaque, Part, Reasoning, Text, ToolResult
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Usage
-from surefoot.core.result import ApprovalRequest, ApprovalRequired, Decision
+from surefoot.core.result import ApprovalRequest, ApprovalRequired, Decision, Evidence
 from surefoot.core.store import Entry, MemoryStore, SessionInfo, Store
 from surefoot.core.streaming import Event, RunStream
 
@@ -53,6 +54,7 @@ __all__ = [
     "Document",
     "Entry",
     "Event",
+    "Evidence",
     "Extension",
     "Image",
     "Intervention",
@@ -89,5 +91,6 @@ __all__ = [
     "ToolFinished",
     "ToolResult",
     "ToolStarted",
+    "UnsupportedAnswer",
     "Usage",
 ]

@@ -16,7 +16,7 @@ from surefoot.core.context import Context, RunState, ToolContext
 from surefoot.core.conversation import OpenStep
 from surefoot.core.errors import names_of, require
 from surefoot.core.events import ToolFinished, ToolStarted
-from surefoot.core.extension import Approve, Deny, Pause, hooks, settle
+from surefoot.core.extension import Approve, Caveat, Deny, Pause, Unfounded, hooks, settle
 from surefoot.core.messages import ToolCall, ToolResult
 from surefoot.core.model import ToolSpec
 from surefoot.core.result import ApprovalRequest, ApprovalRequired, Result, Status
@@ -88,7 +88,7 @@ class BatchRunner:
             return None
         if call.id in step.started and not (tool and (tool.read_only or tool.idempotent)):
             return failure(call, "OutcomeUnknown", f"The run was interrupted in this call. {OUTCOME_UNKNOWN}")
-        if refusal := self._invalid(call):
+        if refusal := self._invalid(call) or self._too_early(call, step.pending):
             return refusal
         assert tool
         verdict = await self._verdict(tool, call)
@@ -96,7 +96,8 @@ class BatchRunner:
         if decision and not decision.approved:
             return failure(call, "Denied", f"The user refused this call. {decision.reason}".strip())
         if isinstance(verdict, Deny):
-            return failure(call, "Denied", verdict.reason or "This call is not allowed.")
+            error = "Unfounded" if isinstance(verdict, Unfounded) else "Denied"
+            return failure(call, error, verdict.reason or "This call is not allowed.")
         if isinstance(verdict, Pause) and call.id not in turn.approvals:
             return await self._pause(tool, call, verdict.reason)
         return None
@@ -108,6 +109,18 @@ class BatchRunner:
             return refusal_of(call, specs, lambda call: check_arguments(tools[call.name], call.arguments))
         except Exception as error:  # A validator of the user's own that breaks.
             return raised(call, error, hide=True)
+
+    def _too_early(self, call: ToolCall, batch: Sequence[ToolCall] = ()) -> ToolResult | None:
+        """Calls before it in its `batch` may yet succeed, so this is asked again when its turn comes."""
+        tool = self._state.tools[call.name]
+        if not (missing := [name for name in tool.requires if name not in self._log.succeeded]):
+            return None
+        before = {other.name for other in itertools.takewhile(lambda other: other is not call, batch)}
+        if tool.function and before.issuperset(missing):
+            return None
+        return failure(
+            call, "TooEarly", f"{call.name} did not run. Call {' and '.join(missing)} first, with success."
+        )
 
     async def _pause(self, tool: Tool, call: ToolCall, reason: str) -> ToolResult | None:
         """Ask for approval, unless the preview shows that the call would fail anyway."""
@@ -124,12 +137,17 @@ class BatchRunner:
         for verdict in verdicts:
             # Taking False or "deny" for an allowance would be the worst reading.
             require(
-                isinstance(verdict, Approve | Pause | Deny | None),
+                isinstance(verdict, Approve | Pause | Deny | Caveat | None),
                 f"gate() returned {verdict!r}. Return Deny(), Pause(), Approve() or None.",
             )
         if tool.approval and Approve() not in verdicts:
             verdicts.append(Pause())
-        return next((v for kind in (Deny, Pause) for v in verdicts if isinstance(v, kind)), None)
+        found = next((v for kind in (Deny, Pause) for v in verdicts if isinstance(v, kind)), None)
+        if isinstance(found, Pause):
+            return Pause(
+                " ".join([found.reason, *(v.reason for v in verdicts if isinstance(v, Caveat))]).strip()
+            )
+        return found
 
     def _ask(self, blocked: ToolCall, request: ApprovalRequest) -> None:
         if request.id not in self._log.turn.approvals:
@@ -158,7 +176,8 @@ class BatchRunner:
         return self._state.tools[call.name].function
 
     def _may_overlap(self, call: ToolCall) -> bool:
-        return self._options.parallel or self._state.tools[call.name].read_only
+        tool = self._state.tools[call.name]
+        return (self._options.parallel or tool.read_only) and self._log.succeeded.issuperset(tool.requires)
 
     async def _run_together(self, calls: list[ToolCall]) -> None:
         queue = iter(calls)
@@ -177,6 +196,8 @@ class BatchRunner:
             raise errors.exceptions[0] from None
 
     async def _run_one(self, call: ToolCall) -> None:
+        if refusal := self._too_early(call):
+            return self._finish(call, refusal)
         self._log.add("start", {"call_id": call.id})
         await self._log.flush()
         self._state.emit(ToolStarted(call))

@@ -29,6 +29,8 @@ class RunState:
     deps: Any
     model: Model
     emit: Callable[[Any], None]
+    instructions: str = ""
+    hide_errors: bool = False
     tools: Mapping[str, Tool] = field(default_factory=dict)
 
 
@@ -75,6 +77,11 @@ class Context:
         return self._state.tools
 
     @property
+    def instructions(self) -> str:
+        """The instructions of the latest request, with what extensions added."""
+        return self._state.instructions
+
+    @property
     def max_steps(self) -> int:
         return self._state.max_steps
 
@@ -117,9 +124,11 @@ class Context:
 
     async def complete(self, request: Request, *, model: Model | None = None) -> Response:
         """Make a model call on the side, such as for a summary. Its usage counts towards the run's."""
-        response = await complete(model or self.model, request)
+        model = model or self.model
+        response = await complete(model, request)
         if response.usage:
-            self.add_usage(response.usage)
+            name = response.model or model.profile.name
+            self._conversation.add("usage", asdict(response.usage) | {"model": name})
         return response
 
     def add_usage(self, usage: Usage) -> None:
@@ -134,6 +143,7 @@ class Context:
             text=text,
             session=self.session,
             usage=turn.usage,
+            usage_by_model=dict(turn.usage_by_model),
             steps=turn.steps,
             interventions=list(turn.interventions),
             **fields,

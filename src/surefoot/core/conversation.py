@@ -55,6 +55,7 @@ class Turn:
     steps: int = 0
     called_tools: bool = False
     usage: Usage = field(default_factory=Usage)
+    usage_by_model: dict[str, Usage] = field(default_factory=dict)
     interventions: list[Intervention] = field(default_factory=list)
     approvals: dict[str, ApprovalRequest] = field(default_factory=dict)
     decisions: dict[str, Decision] = field(default_factory=dict)
@@ -72,6 +73,7 @@ class Conversation:
         self.entries: list[Entry] = []
         self.messages: list[Message] = []
         self.call_ids: set[str] = set()
+        self.succeeded: set[str] = set()  # The names of tools.
         self.turn = Turn(0, ending={})
         self.owes_reply = False
         self._stored = 0
@@ -165,10 +167,15 @@ class Conversation:
         turn.steps += 1
         turn.called_tools |= bool(calls)
         turn.interventions += response.interventions
-        self._on_usage(data["usage"] or {})
+        self._count(response.usage or Usage(), response.model)
 
     def _on_usage(self, data: Mapping[str, Any]) -> None:
-        self.turn.usage += Usage(**data)
+        self._count(records.load_usage(data), data.get("model", ""))
+
+    def _count(self, usage: Usage, model: str) -> None:
+        by_model, name = self.turn.usage_by_model, model or "other"
+        self.turn.usage += usage
+        by_model[name] = by_model[name] + usage if name in by_model else usage
 
     def _on_approval(self, data: Mapping[str, Any]) -> None:
         assert self.turn.step
@@ -197,7 +204,9 @@ class Conversation:
     def _on_result(self, data: Mapping[str, Any]) -> None:
         step = self.turn.step
         assert step
-        step.results[data["call_id"]] = records.load_part(data)
+        result = step.results[data["call_id"]] = records.load_part(data)
+        if result.error is None:
+            self.succeeded.add(result.name)
         if len(step.results) == len(step.calls):
             self.messages += [Message("tool", step.ordered_results), *step.deferred]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import importlib
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -111,6 +112,14 @@ class RunIncomplete(SurefootError):
 
 class OutputError(RunIncomplete):
     """The model's answer never fitted the output type."""
+
+
+class UnsupportedAnswer(RunIncomplete):
+    """The conversation does not back the answer. `unsupported` has each claim, value or missing call."""
+
+    def __init__(self, message: str, *, unsupported: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.unsupported = list(unsupported)
 
 
 def names_of(error: BaseException | type[BaseException]) -> list[str]:

@@ -36,6 +36,18 @@ class Deny:
 
 
 @dataclass(frozen=True, slots=True)
+class Unfounded(Deny):
+    """Refuse a call for its arguments, and not for what it would do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caveat:
+    """Let the other gates decide, and add this to the reason if the caller is asked."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Continue:
     """Call the model again, after telling it `message` if there is one."""
 

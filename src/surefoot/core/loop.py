@@ -117,6 +117,7 @@ class Loop:
         for prepare in self._prepare:
             request = await settle(prepare(self._context, request))
             require(isinstance(request, Request), f"{prepare.__qualname__}() must return the request.")
+        self._state.instructions = request.instructions
         await self._log.flush()
         return request
 
@@ -147,6 +148,7 @@ class Loop:
         if self._shown == len(response.text):
             self._shown_answer = response.text
         reply = records.dump_response(_with_unique_ids(response, self._log.call_ids))
+        reply["model"] = response.model or self._state.model.profile.name
         self._log.add("reply", reply | {"seconds": round(time.monotonic() - began, 3)})
         await self._log.flush()
 

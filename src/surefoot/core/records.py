@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-from surefoot.core.errors import StoreError, SurefootError
+from surefoot.core.errors import StoreError, SurefootError, UnsupportedAnswer
 from surefoot.core.events import Intervention
 from surefoot.core.messages import (
     Document,
@@ -21,6 +21,7 @@ from surefoot.core.messages import (
     ToolResult,
 )
 from surefoot.core.model import Response, Usage
+from surefoot.core.result import Evidence
 
 _PARTS: dict[str, type[Part]] = {
     "text": Text,
@@ -81,8 +82,26 @@ def load_response(data: Mapping[str, Any]) -> Response:
     )
 
 
+def load_usage(data: Mapping[str, Any]) -> Usage:
+    """A `usage` entry may name its model beside the counts."""
+    return Usage(**{key: count for key, count in data.items() if key != "model"})
+
+
+def dump_evidence(evidence: Evidence) -> dict[str, Any]:
+    call = evidence.call and dump_part(evidence.call)
+    return {"kind": evidence.kind, "text": evidence.text, "source": evidence.source, "call": call}
+
+
+def load_evidence(data: Mapping[str, Any]) -> Evidence:
+    return Evidence(**{**data, "call": data["call"] and load_part(data["call"])})
+
+
 def dump_error(error: SurefootError) -> dict[str, Any]:
-    plain = {key: value for key, value in vars(error).items() if isinstance(value, str | int | float | None)}
+    plain: dict[str, Any] = {
+        key: value for key, value in vars(error).items() if isinstance(value, str | int | float | None)
+    }
+    if isinstance(error, UnsupportedAnswer):
+        plain |= {"unsupported": error.unsupported}
     return {"type": type(error).__name__, "message": str(error), "fields": plain}
 
 

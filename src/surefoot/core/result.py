@@ -99,6 +99,27 @@ class HelpRequest:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Evidence:
+    """A claim or value in an answer, or a call that `must_call` asks for, and what backs it.
+
+    `source` is `None` if nothing does. When it is "result", `call` is the call that gave that result.
+    """
+
+    kind: Literal["claim", "value", "call"]
+    text: str
+    source: Literal["result", "user", "instructions"] | None = None
+    call: ToolCall | None = None
+
+
+_PUBLIC_TEXTS = {
+    Status.PARTIAL: "I could not finish this request, so I have no reliable answer.",
+    Status.NEEDS_HELP: "I could not complete this request, and need help to go on.",
+    Status.NEEDS_APPROVAL: "This request is waiting for approval.",
+    Status.NEEDS_RESULTS: "This request is still being worked on.",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     """The end of a run. `usage`, `steps` and `interventions` count from the prompt, across pauses."""
 
@@ -113,6 +134,13 @@ class Result:
     calls: list[ToolCall] = field(default_factory=list)
     help: HelpRequest | None = None
     error: SurefootError | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+    usage_by_model: dict[str, Usage] = field(default_factory=dict)
+
+    @property
+    def public_text(self) -> str:
+        """The text for a customer. Unlike `text`, it never holds a raw result, an error or arguments."""
+        return self.text if self.status == Status.ANSWERED else _PUBLIC_TEXTS[self.status]
 
     def raise_for_status(self) -> Result:
         """Return this result if the run was answered. Otherwise raise its error, or `RunIncomplete`."""

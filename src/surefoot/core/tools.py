@@ -6,7 +6,7 @@ import copy
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
@@ -67,6 +67,7 @@ class Tool:
         timeout: float | None = None,
         preview: Callable[..., str] | None = None,
         polls: bool = False,
+        requires: Sequence[str | Callable[..., Any]] = (),
     ) -> None:
         require(
             callable(function) or (function is None and spec is not None),
@@ -87,6 +88,7 @@ class Tool:
         self.idempotent = idempotent
         self.timeout = timeout
         self.polls = polls
+        self.requires = tool_names("requires", requires)
 
         arguments = signature.parameters(function) if function else []
         self._contexts = [item.name for item in arguments if signature.is_annotated_as(item, ToolContext)]
@@ -129,6 +131,17 @@ class Tool:
         if inspect.isfunction(self.preview) and self.preview.__code__.co_varnames[:1] == ("self",):
             bound.preview = self.preview.__get__(instance, owner)
         return bound
+
+
+def tool_names(option: str, tools: Sequence[str | Callable[..., Any]]) -> tuple[str, ...]:
+    require(
+        isinstance(tools, list | tuple) and all(isinstance(one, str) or callable(one) for one in tools),
+        f'{option} takes a list of tools or their names, as in {option}=["verify"].',
+    )
+    return tuple(
+        one if isinstance(one, str) else one.name if isinstance(one, Tool) else signature.function_name(one)
+        for one in tools
+    )
 
 
 def check_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -179,6 +192,7 @@ def tool(
     timeout: float | None = None,
     preview: Callable[..., str] | None = None,
     polls: bool = False,
+    requires: Sequence[str | Callable[..., Any]] = (),
 ) -> Tool: ...
 @overload
 def tool(
@@ -191,6 +205,7 @@ def tool(
     timeout: float | None = None,
     preview: Callable[..., str] | None = None,
     polls: bool = False,
+    requires: Sequence[str | Callable[..., Any]] = (),
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool from a typed function, sync or async, or from a `ToolSpec` that the caller runs itself.
@@ -200,6 +215,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     `preview` gets the arguments and says what the call would do, for the approval request. If it
     raises, the call fails with that error and nobody is asked.
     `polls` marks a tool for waiting, whose calls may give the same result any number of times.
+    `requires` names tools that must have succeeded in the conversation before this one may run.
     """
     if function is None:
         return lambda decorated: tool(decorated, **options)

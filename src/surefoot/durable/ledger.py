@@ -75,6 +75,8 @@ def dump_result(result: Result, *, has_ended: bool) -> dict[str, Any]:
         "text": result.text,
         "output": to_jsonable_python(result.output, fallback=str, inf_nan_mode="strings"),
         "usage": asdict(result.usage),
+        "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
+        "evidence": [records.dump_evidence(item) for item in result.evidence],
         "steps": result.steps,
         "interventions": [asdict(item) for item in result.interventions],
         "approvals": [
@@ -97,6 +99,8 @@ def load_result(outcome: Mapping[str, Any], session: str) -> Result:
         session=session,
         output=outcome["output"],
         usage=Usage(**outcome["usage"]),
+        usage_by_model={name: Usage(**usage) for name, usage in outcome.get("usage_by_model", {}).items()},
+        evidence=[records.load_evidence(item) for item in outcome.get("evidence", ())],
         steps=outcome["steps"],
         interventions=[Intervention(**item) for item in outcome["interventions"]],
         approvals=[

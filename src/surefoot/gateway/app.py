@@ -10,10 +10,13 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from surefoot.control import IntentClassifier
+from surefoot.control.decision import Rules
 from surefoot.core.model import Model, load
 from surefoot.core.options import require_count, require_flag
+from surefoot.evidence.checks import Checks
 from surefoot.gateway.access import Access
-from surefoot.gateway.asking import Asker
+from surefoot.gateway.asking import Asker, Hardening
 from surefoot.gateway.chat.read import ChatInbound
 from surefoot.gateway.chat.write import ChatWriter
 from surefoot.gateway.connection import ClientLeft, Connection, Receive, Scope, Send
@@ -61,6 +64,10 @@ class Gateway:
         log_content: bool = False,
         nudges: bool = True,
         sanitize: bool = True,
+        check_claims: bool = True,
+        check_values: bool = True,
+        check_arguments: bool = True,
+        escalate_to: Model | str | None = None,
     ) -> None:
         require_flag("nudges", nudges)
         require_flag("sanitize", sanitize)
@@ -69,7 +76,15 @@ class Gateway:
         require_count("max_concurrency", max_concurrency)
         model = resolve_model(model) if isinstance(model, str) else model
         self._model, self._api = with_defaults(model, policies), api_of(model)
-        self._asker = Asker(self._model, max_nudges=max_nudges, nudges=nudges, sanitize=sanitize)
+        stronger = resolve_model(escalate_to) if isinstance(escalate_to, str) else escalate_to
+        classifier = IntentClassifier(cache=False) if nudges else None  # A cache would keep clients' text.
+        self._hardening = Hardening(
+            model=self._model,
+            stronger=stronger and with_defaults(stronger, policies),
+            rules=Rules(classifier=classifier, max_nudges=max_nudges, max_retries=max_nudges),
+            checks=Checks(check_claims, check_values, check_arguments),
+            sanitize=sanitize,
+        )
         self._access = Access(api_key=gateway_key, hosts=allowed_hosts, origins=allowed_origins)
         self._reporter = Reporter(log_content=log_content)
         self._max_body_bytes = max_body_bytes
@@ -162,17 +177,18 @@ class Gateway:
 
     async def _answer(self, connection: Connection, visit: Visit, inbound: Inbound, writer: Writer) -> None:
         request = replace(inbound.request, relay=Passthrough(inbound, connection.headers, writer))
-        classifier, tally = self._asker.classifier, visit.tally
+        asker = Asker(self._hardening, request, writer, visit.tally)
         if not inbound.is_stream:
-            visit.response = await connection.while_connected(self._asker.ask(request, writer, None, tally))
+            visit.response = await connection.while_connected(asker.ask(None))
             return await connection.reply(200, dumps(writer.whole(visit.response)))
         with (
             closing(Outbox(connection)) as outbox,
-            closing(Holding(request, writer, outbox, classifier=classifier, tally=tally)) as outlet,
+            closing(
+                Holding(request, writer, outbox, may_reject=asker.may_reject, tally=visit.tally)
+            ) as outlet,
         ):
             try:
-                asking = self._asker.ask(request, writer, outlet, tally)
-                visit.response = await connection.while_connected(asking)
+                visit.response = await connection.while_connected(asker.ask(outlet))
                 outlet.finish(visit.response)
             except (Exception, asyncio.CancelledError) as error:
                 if isinstance(error, ClientLeft) or not outbox.has_begun:

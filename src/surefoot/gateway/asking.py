@@ -8,15 +8,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
-from surefoot.control import IntentClassifier
-from surefoot.control.decision import AskAgain, Facts, GiveUp, Rules, decide, may_redo
+from surefoot.control.decision import Accept, AskAgain, Facts, GiveUp, Rules, as_partial, decide, may_redo
+from surefoot.control.frustration import FrustrationTracker
+from surefoot.control.mending import rebuilt
+from surefoot.control.progress import Progress
 from surefoot.control.repair import hardened
 from surefoot.control.synthesis import turn_start
 from surefoot.core.batch import refusal_of
 from surefoot.core.errors import ModelError, PolicyError
 from surefoot.core.events import Intervention, TextDelta
 from surefoot.core.messages import Message, ToolCall
-from surefoot.core.model import Model, ModelEvent, Request, Response, Usage
+from surefoot.core.model import Model, ModelEvent, Profile, Request, Response, Usage
+from surefoot.evidence.arguments import feedback_on, insists
+from surefoot.evidence.checks import Checks, unbacked
+from surefoot.evidence.ledger import Finding, Ledger, Offer
 from surefoot.gateway.arguments import Undecided, validate
 from surefoot.gateway.failures import Refusal
 from surefoot.gateway.writer import Writer
@@ -50,19 +55,56 @@ def must_call(request: Request) -> bool:
     return may_call(request) and request.settings.tool_choice not in (None, "auto")
 
 
-class Asker:
-    def __init__(self, model: Model, *, max_nudges: int, nudges: bool, sanitize: bool) -> None:
-        self._model, self._sanitize = model, sanitize
-        # A cache would keep the clients' text.
-        self.classifier = IntentClassifier(cache=False) if nudges else None
-        self._rules = Rules(classifier=self.classifier, max_nudges=max_nudges, max_retries=max_nudges)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hardening:
+    """The gateway's options. `stronger` takes a request over where the first model's replies will not do."""
 
-    async def ask(self, original: Request, writer: Writer, outlet: Outlet | None, tally: Tally) -> Response:
-        model = hardened(self._model, sanitize=self._sanitize, hold=True)
-        request, redos = original, 0
+    model: Model
+    stronger: Model | None
+    rules: Rules
+    checks: Checks
+    sanitize: bool
+
+
+class Asker:
+    """Answers one request."""
+
+    def __init__(self, hardening: Hardening, request: Request, writer: Writer, tally: Tally) -> None:
+        self._hardening, self._original, self._writer, self._tally = hardening, request, writer, tally
+        self._offer = Offer({spec.name: spec for spec in request.tools}, request.instructions)
+        self._ledger = Ledger()
+        for message in request.messages:
+            self._ledger.read(message)
+        self._refused: list[ToolCall] = []
+
+    def may_reject(self, text: str) -> bool:
+        """Whether the opening of a reply reads like one that will not do."""
+        classifier = self._hardening.rules.classifier
+        is_announcement = classifier is not None and classifier.classify(text).is_intent
+        return is_announcement or any(finding.problem for finding in self._check(text))
+
+    async def ask(self, outlet: Outlet | None) -> Response:
+        request, stronger = self._original, self._hardening.stronger
+        if stronger and _is_stuck(request):
+            reason = "the calls make no progress"
+        else:
+            response, verdict = await self._ladder(self._hardening.model, request, outlet)
+            if not (verdict and stronger):
+                return await self._settle(response, verdict, outlet)
+            reason = verdict.detail
+            (outlet or self._writer).abandon()
+        self._tally.note("escalation", f"{stronger.profile.name} takes over: {reason}")
+        return await self._settle(*await self._ladder(stronger, request, outlet), outlet)
+
+    async def _ladder(
+        self, base: Model, request: Request, outlet: Outlet | None
+    ) -> tuple[Response, GiveUp | None]:
+        model, tally = hardened(base, sanitize=self._hardening.sanitize, hold=True), self._tally
         asked: list[AskAgain] = []
+        redos = 0
         facts = Facts(
-            prompt=request.messages[turn_start(request.messages)].text if request.messages else "",
+            prompt=self._ledger.prompt,
+            check=self._check,
             asked=asked,
             may_call=may_call(request),
             must_call=must_call(request),
@@ -72,33 +114,111 @@ class Asker:
                 response = await _attempt(model, request, outlet, tally)
             except (ModelError, PolicyError) as error:
                 if asked and asked[-1].answer:
-                    return await _earlier_answer(asked[-1].answer, writer, outlet)
+                    return await self._earlier_answer(asked[-1].answer, outlet), None
                 has_sent_text = outlet and outlet.has_sent_text
                 if isinstance(error, PolicyError) or has_sent_text or not may_redo(error, redos):
                     raise
                 redos += 1
                 tally.note("redo", str(error))
             else:
-                writer.count(response)
-                response = _checked(original, response, tally)
-                if (verdict := decide(response, facts, self._rules)) is None or writer.has_foreign_output:
-                    return response
+                self._writer.count(response)
+                response = self._without_refused_calls(response)
+                verdict = (
+                    Accept()
+                    if self._writer.has_foreign_output
+                    else decide(response, facts, self._hardening.rules)
+                )
+                if isinstance(verdict, Accept):
+                    return await self._earlier_answer(
+                        verdict.earlier, outlet
+                    ) if verdict.earlier else response, None
                 if isinstance(verdict, GiveUp):
-                    return _last_resort(response, verdict, tally)
+                    return response, verdict
                 asked.append(verdict)
-                tally.note("nudge", verdict.detail)
-                request = self._again(request, response, verdict)
-            (outlet or writer).abandon()
+                tally.note(
+                    "unsupported_answer" if verdict.fault == "unsupported" else "nudge", verdict.detail
+                )
+                request = _again(request, self._original, response, verdict, base.profile)
+            (outlet or self._writer).abandon()
 
-    def _again(self, request: Request, response: Response, ask: AskAgain) -> Request:
-        said = [Message.assistant(response.text)] if response.text.strip() else []
-        feedback = ask.feedback + (" None of your other calls ran either." if response.calls else "")
-        request = replace(request, messages=[*request.messages, *said, Message.harness(feedback)])
-        profile = self._model.profile
-        can_force = profile.constrained_decoding and not profile.native_tools and not must_call(request)
-        if ask.tools == "required" and can_force:
-            return replace(request, settings=replace(request.settings, tool_choice="required"))
-        return request
+    def _check(self, text: str) -> list[Finding]:
+        return self._hardening.checks.of_answer(text, self._ledger, self._offer)
+
+    def _without_refused_calls(self, response: Response) -> Response:
+        """The reply without the calls that the client could not or should not run."""
+        faults = {id(call): fault for call in response.calls if (fault := self._fault_of(call))}
+        if not faults:
+            return response
+        self._refused += [call for call in response.calls if id(call) in faults]
+        response = rebuilt(
+            response, response.text, [call for call in response.calls if id(call) not in faults]
+        )
+        return replace(response, interventions=(*response.interventions, *faults.values()))
+
+    def _fault_of(self, call: ToolCall) -> Intervention | None:
+        specs = self._offer.specs
+        try:
+            if refusal := refusal_of(call, specs, partial(validate, specs=specs)):
+                self._tally.note("invalid_call", refusal.content)
+                return Intervention("malformed_call", refusal.content)
+        except Undecided:
+            self._tally.note("call_unchecked", "the tool's schema is invalid, or too costly to apply")
+        invented = self._hardening.checks.of_call(call, self._ledger, self._offer)
+        # A client that demands a call, or no second try, leaves the model no way to ask or to insist.
+        may_ask = self._hardening.rules.max_retries > 0 and not must_call(self._original)
+        if not invented or insists(invented, self._refused if may_ask else [call]):
+            return None
+        self._tally.note("unfounded_argument", "; ".join(map(str, invented)))
+        return Intervention("unfounded_argument", f"{call.name}: {feedback_on(invented)}")
+
+    async def _earlier_answer(self, text: str, outlet: Outlet | None) -> Response:
+        """A doubt must not cost the answer, so a nudge that fails leaves the reply before it."""
+        (outlet or self._writer).abandon()
+        if outlet:
+            await outlet.feed(TextDelta(text))
+        return Response(message=Message.assistant(text))
+
+    async def _settle(self, response: Response, verdict: GiveUp | None, outlet: Outlet | None) -> Response:
+        """After giving up, what is sound of the last reply, if that is anything. Nothing is made up."""
+        if verdict is None:
+            return response
+        self._tally.note("gave_up", verdict.detail)
+        if verdict.fault == "unsupported" and response.text.lstrip()[:1] not in "{[":
+            # The protocols have no status for this, so the text has to say it.
+            notice = "\n\n" + as_partial("", unbacked(self._check(response.text)))
+            if outlet:
+                await outlet.feed(TextDelta(notice))
+            return rebuilt(response, response.text + notice, [])
+        is_sound = verdict.fault not in ("broken_call", "empty") and response.text.strip()
+        if is_sound or response.calls or response.finish_reason == "length":
+            return response
+        raise Refusal(
+            502,
+            "unusable_reply",
+            f"The model gave no usable reply in {self._tally.attempts} attempts: {verdict.detail}. "
+            "Reword the request, raise the gateway's --max-nudges, or use another model.",
+        )
+
+
+def _is_stuck(request: Request) -> bool:
+    """Whether an agent would end a run that has this history."""
+    progress = Progress({})
+    for message in request.messages[turn_start(request.messages) :]:
+        progress.read(message)
+    is_stuck = FrustrationTracker(history=progress.violations[:-1]).is_stuck
+    return is_stuck and (progress.is_certain or progress.is_endless)
+
+
+def _again(
+    request: Request, original: Request, response: Response, ask: AskAgain, profile: Profile
+) -> Request:
+    said = [Message.assistant(response.text)] if response.text.strip() else []
+    feedback = ask.feedback + (" None of your other calls ran either." if response.calls else "")
+    request = replace(original, messages=[*request.messages, *said, Message.harness(feedback)])
+    can_force = profile.constrained_decoding and not must_call(request)
+    if ask.tools == "required" and can_force:
+        return replace(request, settings=replace(request.settings, tool_choice="required"))
+    return request
 
 
 async def _attempt(model: Model, request: Request, outlet: Outlet | None, tally: Tally) -> Response:
@@ -116,49 +236,3 @@ async def _attempt(model: Model, request: Request, outlet: Outlet | None, tally:
     if response is None:
         raise no_response(model)
     return replace(response, interventions=tuple(tally.interventions[start:]))
-
-
-async def _earlier_answer(text: str, writer: Writer, outlet: Outlet | None) -> Response:
-    """A doubt must not cost the answer, so a nudge that fails leaves the reply before it."""
-    (outlet or writer).abandon()
-    if outlet:
-        await outlet.feed(TextDelta(text))
-    return Response(message=Message.assistant(text))
-
-
-def _checked(request: Request, response: Response, tally: Tally) -> Response:
-    """The reply without the calls that the client could not run, which then count as broken."""
-    if not response.calls:
-        return response
-    specs = {spec.name: spec for spec in request.tools}
-    check = partial(validate, specs=specs)
-    parts, faults = [], []
-    for part in response.message.parts:
-        try:
-            refusal = refusal_of(part, specs, check) if isinstance(part, ToolCall) else None
-        except Undecided:
-            refusal = None
-            tally.note("call_unchecked", "the tool's schema is invalid, or too costly to apply")
-        if refusal:
-            tally.note("invalid_call", refusal.content)
-            faults.append(Intervention("malformed_call", refusal.content))
-        else:
-            parts.append(part)
-    message = replace(response.message, parts=tuple(parts))
-    reason = "stop" if response.finish_reason == "calls" and not message.calls else response.finish_reason
-    interventions = (*response.interventions, *faults)
-    return replace(response, message=message, finish_reason=reason, interventions=interventions)
-
-
-def _last_resort(response: Response, verdict: GiveUp, tally: Tally) -> Response:
-    """What is sound of the last reply, if that is anything. Nothing is made up."""
-    tally.note("gave_up", verdict.detail)
-    is_sound = verdict.fault not in ("broken_call", "empty") and response.text.strip()
-    if is_sound or response.calls or response.finish_reason == "length":
-        return response
-    raise Refusal(
-        502,
-        "unusable_reply",
-        f"The model gave no usable reply in {tally.attempts} attempts: {verdict.detail}. "
-        "Reword the request, raise the gateway's --max-nudges, or use another model.",
-    )

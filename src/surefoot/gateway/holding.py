@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 
-from surefoot.control import IntentClassifier
 from surefoot.core.events import ReasoningDelta, Retraction, TextDelta
 from surefoot.core.model import ModelEvent, Request, Response
 from surefoot.gateway.asking import Tally, must_call
@@ -27,10 +27,10 @@ class Holding:
         writer: Writer,
         outbox: Outbox,
         *,
-        classifier: IntentClassifier | None,
+        may_reject: Callable[[str], bool],
         tally: Tally,
     ) -> None:
-        self._writer, self._outbox, self._classifier, self._tally = writer, outbox, classifier, tally
+        self._writer, self._outbox, self._may_reject, self._tally = writer, outbox, may_reject, tally
         self._may_call, self._must_call = may_call(request), must_call(request)
         self._timer: asyncio.TimerHandle | None = None
         self._gap = ""  # Parts new text from text that went out in vain.
@@ -81,11 +81,11 @@ class Holding:
             return None
         if self._questioned.strip().startswith(text.strip()):
             return None
-        if not (self._may_call and self._classifier) or len(text) > MAX_ANNOUNCEMENT_LENGTH:
+        if not self._may_call or len(text) > MAX_ANNOUNCEMENT_LENGTH:
             return self._release()
         if len(text) < OPENING_LENGTH and not self._is_overdue:
             self._timer = self._timer or asyncio.get_running_loop().call_later(OPENING_SECONDS, self._wake)
-        elif not self._classifier.classify(text).is_intent:
+        elif not self._may_reject(text):
             self._release()
         return None
 

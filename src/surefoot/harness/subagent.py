@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import asdict, replace
 from typing import Any, Protocol
 
-from surefoot.core import ApprovalRequired, Decision, Entry, Store, StoreError, Usage
+from surefoot.core import ApprovalRequired, Decision, Entry, Store, StoreError, Usage, records
 from surefoot.core.context import ToolContext
 from surefoot.core.errors import require
 from surefoot.core.result import Result, Status
@@ -83,6 +83,8 @@ def delegate(
                 # A rule is kept in one place, so that revoking it there ends it.
                 decisions = [replace(d, always=None) if has_rules else d for d in context.decisions]
                 result = await _run(agent, session, None if has_begun else task, decisions, context)
+            if context._state.hide_errors and result.status in (Status.PARTIAL, Status.NEEDS_HELP):
+                result = replace(result, text=result.public_text)  # Its own text may quote errors.
             return _report(name, result)
         finally:
             _depth.reset(token)
@@ -141,7 +143,7 @@ def _count(context: ToolContext, entries: Sequence[Entry]) -> None:
     spent = [
         e.data["usage"] if e.kind == "reply" else e.data for e in entries if e.kind in ("reply", "usage")
     ]
-    total = asdict(sum((Usage(**usage) for usage in spent if usage), Usage()))
+    total = asdict(sum((records.load_usage(usage) for usage in spent if usage), Usage()))
     counted = context.view(_Calls).counted.get(context.call.id, {})
     new = {kind: tokens - counted.get(kind, 0) for kind, tokens in total.items()}
     if any(new.values()):

@@ -13,6 +13,7 @@ from surefoot.cli.chat.view import TurnView
 from surefoot.cli.credentials import name_the_key, same_server
 from surefoot.cli.keyboard import Keyboard
 from surefoot.cli.options import AgentOptions
+from surefoot.cli.report import warn
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ModelError
 from surefoot.core.result import Decision, Result
@@ -83,8 +84,7 @@ class Chat:
             terminal.note("Stopped. Say what to do next, or /resume.", "yellow")
             view.is_spaced = False
         else:
-            if result.error:
-                terminal.note(f"Partial: {terminal.with_flags(str(result.error))}", "yellow")
+            if warn(result):
                 view.is_spaced = False
             elif result.calls:
                 terminal.note(f"{result.text}. The chat cannot run a tool that has no function.", "yellow")
