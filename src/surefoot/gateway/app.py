@@ -34,9 +34,12 @@ from surefoot.models.wire import dumps
 from surefoot.policies import Policy
 from surefoot.policies.defaults import with_defaults
 
+PROTOCOLS: dict[str, tuple[type[Inbound], type[Writer]]] = {
+    "/v1/chat/completions": (ChatInbound, ChatWriter),
+    "/v1/messages": (MessagesInbound, MessagesWriter),
+}
 ROUTES = {
-    "/v1/chat/completions": "POST",
-    "/v1/messages": "POST",
+    **dict.fromkeys(PROTOCOLS, "POST"),
     "/v1/models": "GET",
     "/v1/models/{id}": "GET",
     "/health": "GET",
@@ -108,8 +111,8 @@ class Gateway:
         except (Exception, asyncio.CancelledError) as error:
             refusal = _noted(error, visit)
             if not connection.status:
-                shape = MessagesWriter if _is_anthropic(connection) else ChatWriter
-                await connection.reply(refusal.status, dumps(shape.error(refusal)), refusal.headers)
+                body = dumps(_writer_for(connection).error(refusal))
+                await connection.reply(refusal.status, body, refusal.headers)
         finally:
             self._reporter.record(visit, connection.status or 499)
 
@@ -152,7 +155,7 @@ class Gateway:
             "owned_by": self._model.profile.provider,
         }
         page: JSON = {"object": "list"}
-        if _is_anthropic(connection):
+        if _writer_for(connection) is MessagesWriter:
             created = datetime.fromtimestamp(self._created, UTC).isoformat()
             entry = {"id": name, "type": "model", "display_name": name, "created_at": created}
             page = {"has_more": False, "first_id": name, "last_id": name}
@@ -165,11 +168,11 @@ class Gateway:
         self._reporter.in_flight.inc()
         try:
             visit.body = await connection.json(self._max_body_bytes)
-            is_chat = visit.route == "/v1/chat/completions"
-            inbound = (ChatInbound if is_chat else MessagesInbound)(visit.body)
+            read, write = PROTOCOLS[visit.route]
+            inbound = read(visit.body)
             if inbound.foreign and inbound.api != self._api:
                 raise invalid(untranslatable(inbound))
-            writer = (ChatWriter if is_chat else MessagesWriter)(inbound, self._model.profile.name)
+            writer = write(inbound, self._model.profile.name)
             await self._answer(connection, visit, inbound, writer)
         finally:
             self._reporter.in_flight.dec()
@@ -206,7 +209,9 @@ def _noted(error: BaseException, visit: Visit) -> Refusal:
     return refusal
 
 
-def _is_anthropic(connection: Connection) -> bool:
-    if connection.path == "/v1/chat/completions":
-        return False
-    return connection.path.startswith("/v1/messages") or "anthropic-version" in connection.headers
+def _writer_for(connection: Connection) -> type[Writer]:
+    """The protocol whose shapes the client expects."""
+    for route, (_, writer) in PROTOCOLS.items():
+        if connection.path.startswith(route):
+            return writer
+    return MessagesWriter if "anthropic-version" in connection.headers else ChatWriter
