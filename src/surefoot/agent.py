@@ -7,30 +7,35 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from typing import Any, Self, TypedDict, Unpack
+from functools import cached_property
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from surefoot.control.extension import Control, for_agent
 from surefoot.control.output import TypedOutput
 from surefoot.control.paging import READER, Paging
 from surefoot.core import intake, records
-from surefoot.core.context import RunState
+from surefoot.core.context import Context, RunState
 from surefoot.core.conversation import Conversation, ConversationCache
 from surefoot.core.errors import require
-from surefoot.core.extension import arrange, flatten
+from surefoot.core.extension import Continue, Step, arrange, flatten
 from surefoot.core.intake import Prompt
 from surefoot.core.lifetime import Lifetime
 from surefoot.core.loop import Loop, Setup
 from surefoot.core.messages import Message, new_id
-from surefoot.core.model import Model, Settings
+from surefoot.core.model import Model, Request, Settings
 from surefoot.core.result import Decision, Result
 from surefoot.core.store import Entry, MemoryStore, Store
 from surefoot.core.streaming import Event, RunStream
 from surefoot.core.threads import run_blocking
-from surefoot.core.tools import Tool, ToolLike, ToolOptions, tool_names, toolbox
+from surefoot.core.tools import FEW_TOOLS, Tool, ToolLike, ToolOptions, tool_names, toolbox
 from surefoot.models import resolve_model
 from surefoot.policies import Policy
 from surefoot.policies.defaults import SharedBudget, with_defaults
 from surefoot.telemetry import Tracing
+
+if TYPE_CHECKING:
+    from surefoot.harness.tool_search import ToolSearch
 
 
 class RunOptions(TypedDict, total=False):
@@ -107,7 +112,12 @@ class Agent:
         hardening = [for_agent(chosen, must_call=required, escalate_to=stronger)] if control else []
         typed = [] if output in (None, str) else [TypedOutput(output)]
         paging = Paging(options.max_result_length, shrink=bool(control))
-        parts = flatten([SharedBudget(self._guarded_model), paging, *extensions, *typed, *hardening])
+        inner = [*extensions, *typed, *hardening]
+        if control and options.max_listed is not False:
+            # It narrows a request before compaction measures it, and counts the tools after all are gathered.
+            search = _LateToolSearch(options.max_listed, required)
+            inner = [search, *inner, SimpleNamespace(tools=search.finder, tools_last=True)]
+        parts = flatten([SharedBudget(self._guarded_model), paging, *inner])
         # Tracing goes outermost, where it sees how a run really ends.
         tracing = [part for part in parts if isinstance(part, Tracing)]
         parts = [*(tracing or [Tracing()]), *(part for part in parts if not isinstance(part, Tracing))]
@@ -270,6 +280,28 @@ class Agent:
                 hide_errors=setup.tool_options.hide_errors,
             )
             return await Loop(setup, state).run(one_step=one_step)
+
+
+class _LateToolSearch:
+    """Tool search, which an agent with few tools never imports."""
+
+    def __init__(self, most: int | None, must_call: Sequence[str]) -> None:
+        self._options = most, must_call
+
+    @cached_property
+    def _search(self) -> ToolSearch:
+        from surefoot.harness.tool_search import ToolSearch
+
+        return ToolSearch(*self._options)
+
+    def finder(self, context: Context) -> list[Tool]:
+        return self._search.tools(context) if len(context.tools) > FEW_TOOLS else []
+
+    def prepare(self, context: Context, request: Request) -> Request:
+        return self._search.prepare(context, request) if len(context.tools) > FEW_TOOLS else request
+
+    def after_step(self, context: Context, step: Step) -> Continue | None:
+        return self._search.after_step(context, step) if len(context.tools) > FEW_TOOLS else None
 
 
 async def step_on(agent: Agent, log: Conversation, deps: Any) -> Result | None:

@@ -24,6 +24,7 @@ from surefoot.core.signature import InvalidArguments
 from surefoot.core.tools import Tool, ToolOptions, check_arguments, invoke, preview_of
 
 OUTCOME_UNKNOWN = "It may have taken effect (outcome unknown). Check before you try it again."
+_MOST_NAMES = 40
 _PROBLEMS = {
     "cut_off": "The call was cut off before its end, so it did not run. Send it again, shorter if need be.",
     "malformed": "The arguments are not a valid JSON object, so the call did not run. Send it again.",
@@ -252,8 +253,7 @@ def refusal_of(
 ) -> ToolResult | None:
     """Why a call cannot run as written, in words for the model. `validate` raises `InvalidArguments`."""
     if call.name not in specs:
-        known = ", ".join(specs) or "none"
-        return failure(call, "UnknownTool", f"There is no tool {call.name!r}. The tools are: {known}.")
+        return failure(call, "UnknownTool", f"There is no tool {call.name!r}. {_known(call.name, specs)}")
     if call.problem:
         return failure(call, "MalformedCall", _PROBLEMS[call.problem] + _json_error(call))
     try:
@@ -262,6 +262,15 @@ def refusal_of(
         names = ", ".join(specs[call.name].parameters.get("properties", ())) or "no arguments"
         return failure(call, "InvalidArguments", f"{error}. {call.name} takes: {names}.")
     return None
+
+
+def _known(name: str, specs: Mapping[str, ToolSpec]) -> str:
+    if len(specs) <= _MOST_NAMES:
+        return f"The tools are: {', '.join(specs) or 'none'}."
+    import difflib
+
+    nearest = difflib.get_close_matches(name[:64], specs, n=8, cutoff=0)
+    return f"Of the {len(specs)} tools, the nearest in name are: {', '.join(nearest)}."
 
 
 def _json_error(call: ToolCall) -> str:

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, overload
 
 from surefoot.core import signature
 from surefoot.core.context import ToolContext
@@ -17,6 +17,7 @@ from surefoot.core.model import ToolSpec
 from surefoot.core.options import require_count, require_flag, require_seconds
 from surefoot.core.threads import in_thread
 
+FEW_TOOLS = 3  # So few are always listed, whatever their size.
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
@@ -31,6 +32,8 @@ class ToolOptions:
 
     Read-only calls of a batch run together, `concurrency` at a time; `parallel` extends that to all calls.
     `hide_errors` shows the model an exception's type but not its message.
+    Past `max_listed` tools, the model is shown those that fit the task and searches for the rest.
+    `None` goes by the model, and `False` always lists all.
     """
 
     timeout: float = 120.0
@@ -38,6 +41,7 @@ class ToolOptions:
     parallel: bool = False
     hide_errors: bool = False
     max_result_length: int = 20_000
+    max_listed: int | Literal[False] | None = None
 
     def __post_init__(self) -> None:
         _require_timeout(self.timeout)
@@ -45,6 +49,8 @@ class ToolOptions:
         require_flag("parallel", self.parallel)
         require_flag("hide_errors", self.hide_errors)
         require_count("max_result_length", self.max_result_length, least=500)
+        if self.max_listed is not None and self.max_listed is not False:
+            require_count("max_listed", self.max_listed, least=FEW_TOOLS)
 
 
 class Tool:
