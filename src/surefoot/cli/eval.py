@@ -16,22 +16,25 @@ import typer
 
 from surefoot.cli import terminal
 from surefoot.cli.credentials import choose_model
-from surefoot.cli.loading import load_tools
+from surefoot.cli.loading import load_object, load_tools
 from surefoot.cli.options import AsJSON, BaseURL, MaxSteps, ModelName, ToolModules
 from surefoot.cli.report import errors_as_json, print_json
+from surefoot.cli.serve import FirstEvent, Idle, Total
 from surefoot.cli.storage import data_folder
 from surefoot.core.errors import ModelError, require
 from surefoot.core.threads import run_blocking
 from surefoot.core.tools import toolbox
+from surefoot.policies import Timeout
 
 if TYPE_CHECKING:
     from surefoot.evaluation.journal import Journal, Outcome
 
 _NO_TOOLS = (
-    "This server has no native tool calling for this model. With hardening off the model never saw the "
-    "tools, so that column shows what a plain client gets from this server, not what the model can do."
+    "This server has no native tool calling for this model. With hardening off, a plain loop lists the "
+    "tools in the prompt and reads well-formed calls, with no repair."
 )
 _MOST_TASKS_SHOWN = 10
+_TIMEOUT = Timeout()
 
 
 class Hardening(StrEnum):
@@ -71,23 +74,32 @@ def evaluate(
     results: Results = None,
     fresh: Fresh = False,
     as_json: AsJSON = False,
+    timeout: Total = _TIMEOUT.total,
+    first_event_timeout: FirstEvent = _TIMEOUT.first_event,
+    idle_timeout: Idle = _TIMEOUT.idle,
 ) -> int:
     """Count the tasks that a model solves with hardening off and on. The same command resumes."""
     from surefoot.evaluation.attempt import Attempt, Limits, definition_of, solve
+    from surefoot.evaluation.cache import ReplyCache
     from surefoot.evaluation.identity import identify
     from surefoot.evaluation.journal import Journal
-    from surefoot.evaluation.reading import BUILT_IN, read_suite, select
+    from surefoot.evaluation.reading import find_suite, read_suite, select
 
     with errors_as_json(as_json), redirect_stdout(sys.stderr):  # A user's tool may print.
         require(suite or not tools, "--tools goes with a --suite whose tasks name those tools.")
         require(math.isfinite(temperature), "--temperature takes a number, such as 0.7.")
         own = toolbox(tool for spec in dict.fromkeys(tools or ()) for tool in load_tools(spec))
-        loaded = read_suite(suite.expanduser() if suite else BUILT_IN, python_tools=own)
+        loaded = read_suite(find_suite(suite), python_tools=own, load_check=load_object)
         tasks = select(loaded, only or ())
         limits = Limits(temperature=temperature, max_tokens=max_tokens, max_steps=max_steps)
         target = choose_model(model, base_url)
         setup = run_blocking(lambda: identify(target, limits, python_tools=own))
         folder = results.expanduser() if results else data_folder() / "evals"
+        who = [setup["model"]["provider"], setup["model"]["name"], setup["served_by"], setup["server"], 1]
+        cache = ReplyCache(folder / "replies", who, reads=not fresh)
+        policies = [
+            Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
+        ]
         sides = [side for side in ("off", "on") if hardening in (side, Hardening.BOTH)]
         journals = {side: Journal(folder, f"hardening-{side}", setup) for side in sides}
         for journal in journals.values() if fresh else ():
@@ -115,7 +127,16 @@ def evaluate(
             for number, (task, side) in enumerate(left, total - len(left) + 1):
                 label, attempt = f"[{number}/{total}] {task.id}, hardening {side}", Attempt(loaded, task)
                 with terminal.console().status(_plain(label)) if sys.stderr.isatty() else nullcontext():
-                    run = partial(solve, attempt, target, limits, hardening=side == "on", python_tools=own)
+                    run = partial(
+                        solve,
+                        attempt,
+                        target,
+                        limits,
+                        hardening=side == "on",
+                        python_tools=own,
+                        cache=cache,
+                        policies=policies,
+                    )
                     outcome, transcript = attempt.finish(*run_blocking(run))
                 journals[side].add(outcome, transcript)
                 verdict = outcome.answer if outcome.status == "error" else outcome.problem or "solved"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import json
 import time
 from collections import Counter
@@ -13,14 +15,17 @@ from typing import Any
 
 from surefoot.agent import Agent
 from surefoot.core.context import Context
-from surefoot.core.errors import BadRequestError, ModelError, ServerError, ToolCallingUnsupported
-from surefoot.core.messages import Message, ToolCall, ToolResult
+from surefoot.core.errors import BadRequestError, ModelError, ServerError
+from surefoot.core.messages import Message, ToolCall, ToolResult, new_id
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response, Settings, ToolSpec, load
+from surefoot.core.result import Result
 from surefoot.core.tools import Tool
+from surefoot.evaluation.cache import Cached, ReplyCache, Savings
 from surefoot.evaluation.checks import check
 from surefoot.evaluation.journal import Outcome, digest, digest_files
 from surefoot.evaluation.mocks import Call, mock_function
-from surefoot.evaluation.suite import Suite, Task
+from surefoot.evaluation.plain import PlainPrompted
+from surefoot.evaluation.suite import Suite, Task, Turn
 from surefoot.evaluation.transcript import Exchange, render
 from surefoot.policies import Policy
 
@@ -35,44 +40,105 @@ class Limits:
 def product_digest() -> str:
     """Changes with any code that can change an outcome."""
     root = Path(__file__).parent.parent
-    return digest_files(root / p for p in ("agent.py", "core", "control", "models", "policies", "evaluation"))
+    parts = ("agent.py", "core", "control", "evidence", "harness", "models", "policies", "evaluation")
+    return digest_files(root / part for part in parts)
+
+
+def source_of(function: object) -> str | None:
+    """Changes with the file that defines a function."""
+    with suppress(TypeError, OSError):  # Not every callable has a file.
+        inner: Any = getattr(function, "func", function)
+        return digest_files([Path(inspect.getfile(inspect.unwrap(inner)))])
+    return None
 
 
 def definition_of(suite: Suite, task: Task) -> str:
     tools = [suite.tools[name].model_dump() for name in task.tools if name in suite.tools]
-    return digest([suite.instructions, task.model_dump(), tools])
+    checks = [source_of(suite.checks.get(turn.check)) for turn in task.turns if turn.check]
+    return digest([suite.instructions, suite.state, task.model_dump(), tools, checks])
 
 
 class Attempt:
-    """Holds a task's fresh tools, gathers what happens, and scores the end."""
+    """Holds a task's fresh tools and its current turn, gathers what happens, and scores the end."""
 
     def __init__(self, suite: Suite, task: Task) -> None:
         self.task, self.instructions = task, suite.instructions
-        self._definition = definition_of(suite, task)
+        self.turn: Turn = task
+        self._definition, self._checks = definition_of(suite, task), suite.checks
         self.calls: list[Call] = []
         self.exchanges: list[Exchange] = []
-        declared = {name: suite.tools[name] for name in task.tools if name in suite.tools}
-        self.specs = {name: ToolSpec(name, t.description, t.json_schema()) for name, t in declared.items()}
-        self.functions = {name: mock_function(name, tool, self.calls) for name, tool in declared.items()}
+        self.state = copy.deepcopy(suite.first_state(task))
+        self.declared = {name: suite.tools[name] for name in task.tools if name in suite.tools}
+        self.specs = {
+            name: ToolSpec(name, t.description, t.json_schema()) for name, t in self.declared.items()
+        }
+        self.functions = {
+            name: mock_function(name, tool, self.calls, self.state) for name, tool in self.declared.items()
+        }
         self.interventions = Counter[str]()
+        self.savings = Savings()
         self.lacked_tools = False
+        self.asked_approval = False
+        self._turns_done = self._earlier_calls = 0
+        self._problem: str | None = None
         self._began = time.monotonic()
+
+    def tools(self) -> dict[str, Tool]:
+        return {
+            name: Tool(
+                self.functions[name],
+                spec=self.specs[name],
+                read_only=tool.read_only,
+                polls=tool.polls,
+                approval=tool.approval,
+            )
+            for name, tool in self.declared.items()
+        }
+
+    def next_turn(self, status: str, answer: str) -> bool:
+        """Score the current turn, and move on if it is solved and another follows."""
+        self._problem = self._judge(status, answer)
+        if self._problem or self._turns_done == len(self.task.then):
+            return False
+        self.turn = self.task.then[self._turns_done]
+        self._turns_done += 1
+        self._earlier_calls, self._problem, self.asked_approval = len(self.calls), None, False
+        return True
+
+    def _judge(self, status: str, answer: str) -> str:
+        problem = check(
+            self.task,
+            turn=self.turn,
+            status=status,
+            answer=answer,
+            calls=self.calls[self._earlier_calls :],
+            earlier=self.calls[: self._earlier_calls],
+            state=self.state,
+            function=self._checks[self.turn.check] if self.turn.check else None,
+        )
+        if self.turn.approve is not None and not self.asked_approval:
+            problem = problem or "no approval was asked for"
+        return f"in turn {self._turns_done + 1}, {problem}" if problem and self.task.then else problem
 
     def finish(self, status: str, answer: str) -> tuple[Outcome, str]:
         """The outcome and the transcript."""
+        if self._problem is None and self.next_turn(status, answer):
+            self._problem = f"turn {self._turns_done + 1} was never run"
         outcome = Outcome(
             task=self.task.id,
             kind=self.task.kind,
             status=status,
             answer=answer,
-            problem=check(self.task, status=status, answer=answer, calls=self.calls),
+            problem=self._problem or "",
             model_calls=len(self.exchanges),
             input_tokens=sum(exchange.input_tokens for exchange in self.exchanges),
             output_tokens=sum(exchange.output_tokens for exchange in self.exchanges),
-            seconds=round(time.monotonic() - self._began, 2),
+            seconds=round(time.monotonic() - self._began + self.savings.seconds, 2),
             interventions=dict(self.interventions),
             lacked_tools=self.lacked_tools,
             definition=self._definition,
+            cached_calls=self.savings.calls,
+            cached_seconds=round(self.savings.seconds, 2),
         )
         return outcome, render(self.task, outcome, self.exchanges, self.calls)
 
@@ -85,18 +151,17 @@ async def solve(
     hardening: bool,
     python_tools: Mapping[str, Tool] | None = None,
     policies: Iterable[Policy] = (),
+    cache: ReplyCache | None = None,
 ) -> tuple[str, str]:
-    """Run an agent on the task, and return its status and answer. An outage is raised, never scored."""
-    mocks = {name: Tool(attempt.functions[name], spec=spec) for name, spec in attempt.specs.items()}
-    tools = {**(python_tools or {}), **mocks}
-    offered = [tools[name] for name in attempt.task.tools]
+    """Run an agent on the task, and return its last status and answer. An outage is raised, never scored."""
+    tools = {**(python_tools or {}), **attempt.tools()}
     await load(model)
-    if offered and not (hardening or model.profile.native_tools):
-        # The agent would refuse to run. A plain client's tools are dropped, which is the fairer baseline.
-        attempt.lacked_tools, offered = True, []
+    model = _Recorded(Cached(model, cache, attempt.savings) if cache else model, attempt)
+    if not (hardening or model.profile.native_tools):
+        attempt.lacked_tools, model = True, PlainPrompted(model)
     agent = Agent(
-        _Recorded(model, attempt),
-        tools=offered,
+        model,
+        tools=[tools[name] for name in attempt.task.tools],
         instructions=attempt.instructions,
         extensions=[_PythonCalls(attempt)],
         max_steps=limits.max_steps,
@@ -104,17 +169,31 @@ async def solve(
         policies=list(policies),
         settings=Settings(temperature=limits.temperature, max_tokens=limits.max_tokens),
     )
+    session = new_id("session")
     try:
-        result = await agent.run(attempt.task.prompt)
+        while True:
+            result = await _take_turn(agent, attempt, session)
+            attempt.interventions.update(item.kind for item in result.interventions)
+            if not attempt.next_turn(str(result.status), result.text):
+                return str(result.status), result.text
     except ModelError as error:
         if _is_outage(error):
             raise
-        attempt.lacked_tools |= isinstance(error, ToolCallingUnsupported)
         return "error", f"{type(error).__name__}: {error}"
+
+
+async def _take_turn(agent: Agent, attempt: Attempt, session: str) -> Result:
+    turn = attempt.turn
+    result = await agent.run(turn.prompt, session=session)
+    for _ in range(agent.max_steps):
+        if not result.approvals or turn.approve is None:
+            break
+        attempt.asked_approval = True
+        decisions = [item.approve() if turn.approve else item.deny() for item in result.approvals]
+        result = await agent.run(session=session, decisions=decisions)
     if isinstance(result.error, ModelError) and _is_outage(result.error):
         raise result.error
-    attempt.interventions.update(item.kind for item in result.interventions)
-    return str(result.status), result.text
+    return result
 
 
 def _is_outage(error: ModelError) -> bool:

@@ -30,10 +30,17 @@ class Outcome:
     interventions: dict[str, int] = field(default_factory=dict)
     lacked_tools: bool = False
     definition: str = ""
+    cached_calls: int = 0
+    cached_seconds: float = 0.0  # The part of `seconds` that cached replies took when they were made.
 
     @property
     def solved(self) -> bool:
         return not self.problem
+
+    @property
+    def is_wrong_answer(self) -> bool:
+        """It failed, and nothing told the caller so."""
+        return self.status == "answered" and not self.solved
 
 
 def digest(value: object) -> str:

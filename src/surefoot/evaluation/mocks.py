@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.evaluation.matching import fits
-from surefoot.evaluation.suite import MockTool
+from surefoot.evaluation.suite import MockTool, Reply
 
 
 class ToolError(Exception):
@@ -29,20 +29,20 @@ class Call:
     result: Any
 
 
-def mock_function(name: str, tool: MockTool, calls: list[Call]) -> Callable[..., Any]:
-    """The tool for one attempt at one task. It adds its calls to `calls`."""
+def mock_function(name: str, tool: MockTool, calls: list[Call], state: dict[str, Any]) -> Callable[..., Any]:
+    """The tool for one attempt at one task. It adds its calls to `calls`, and may change `state`."""
     used = Counter[int]()
 
     def answer(arguments: dict[str, Any]) -> Any:
-        if not set(tool.json_schema()["required"]) <= arguments.keys() <= tool.parameters.keys():
-            takes = ", ".join(tool.parameters) or "no arguments"
-            raise ToolError(f"Wrong arguments. {name} takes: {takes}.", is_final=False)
+        _check_arguments(name, tool, arguments)
         for index, reply in enumerate(tool.replies):
-            if used[index] != reply.times and fits(arguments, reply.when):
+            if used[index] != reply.times and fits(arguments, reply.when) and fits(state, reply.given):
                 used[index] += 1
+                given = dict.fromkeys(tool.parameters) | arguments
+                _change(state, reply, given)
                 if reply.error is not None:
-                    raise ToolError(reply.error, is_final=reply.times is None)
-                return copy.deepcopy(reply.result)
+                    raise ToolError(reply.error, is_final=not (reply.times or reply.fixable))
+                return _filled(reply.result, state | given)
         raise ToolError("Nothing matches these arguments.")
 
     def function(*ordered: Any, **named: Any) -> Any:
@@ -56,3 +56,42 @@ def mock_function(name: str, tool: MockTool, calls: list[Call]) -> Callable[...,
         return result
 
     return function
+
+
+def _check_arguments(name: str, tool: MockTool, arguments: dict[str, Any]) -> None:
+    """For callers that do not check arguments against the schema themselves."""
+    if not set(tool.json_schema()["required"]) <= arguments.keys() <= tool.parameters.keys():
+        takes = ", ".join(tool.parameters) or "no arguments"
+        raise ToolError(f"Wrong arguments. {name} takes: {takes}.", is_final=False)
+    for key, value in arguments.items():
+        parameter = tool.parameters[key]
+        if value is None and parameter.optional:
+            continue
+        if parameter.type == "array" and not isinstance(value, list | tuple):
+            raise ToolError(f"Wrong arguments. {key} takes a list.", is_final=False)
+        items = value if parameter.type == "array" else [value]
+        if parameter.enum and any(item not in parameter.enum for item in items):
+            choices = ", ".join(map(str, parameter.enum))
+            raise ToolError(f"Wrong arguments. {key} takes one of: {choices}.", is_final=False)
+
+
+def _change(state: dict[str, Any], reply: Reply, arguments: dict[str, Any]) -> None:
+    changes = _filled(reply.set, state | arguments)
+    for key, amount in _filled(reply.add, arguments).items():
+        try:
+            total = round(float(state[key]) + float(amount or 0), 9)
+        except (TypeError, ValueError):
+            raise ToolError(f"Wrong arguments. {amount!r} is no number.", is_final=False) from None
+        changes[key] = int(total) if total.is_integer() else total
+    state.update(changes)
+
+
+def _filled(value: Any, known: dict[str, Any]) -> Any:
+    """A copy, in which each value `$name` is the argument or the state of that name."""
+    if isinstance(value, dict):
+        return {key: _filled(item, known) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, known) for item in value]
+    if isinstance(value, str) and value.startswith("$"):
+        return copy.deepcopy(known.get(value[1:], value))
+    return value

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from pydantic import ValidationError
 
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.tools import Tool
-from surefoot.evaluation.suite import Suite, Task
+from surefoot.evaluation.suite import Suite, Task, Turn
 from surefoot.harness.workspace.decoding import BinaryFileError, exact_encoding
 
 BUILT_IN = Path(__file__).with_name("tasks.yaml")
+NAMED = {"lookups": BUILT_IN, **{name: BUILT_IN.with_name(f"{name}.yaml") for name in ("jobs", "tuning")}}
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 40
 # JSON's scalars only: YAML's own rules would turn 12:30, 0042, 2031-05-06 and NO into other things.
@@ -33,8 +35,26 @@ _WORDING = {
 Place = tuple[str | int, ...]
 
 
-def read_suite(path: Path = BUILT_IN, *, python_tools: Mapping[str, Tool] | None = None) -> Suite:
-    """`python_tools` are those that tasks may use besides the file's own tools."""
+def find_suite(name: str | Path | None) -> Path:
+    """The file of a suite. A user's file comes before a built-in suite of the same name."""
+    path = Path(name or BUILT_IN).expanduser()
+    if path.is_file() or str(name) not in NAMED:
+        require(
+            path.exists() or path.suffix or len(path.parts) > 1,
+            f"There is no suite {str(name)!r}. Give a file, or one of: {', '.join(NAMED)}, bfcl.",
+        )
+        return path
+    return NAMED[str(name)]
+
+
+def read_suite(
+    path: Path = BUILT_IN,
+    *,
+    python_tools: Mapping[str, Tool] | None = None,
+    agent_tools: Mapping[str, Tool] | None = None,
+    load_check: Callable[[str], object] | None = None,
+) -> Suite:
+    """Tasks may name `python_tools`, and always have `agent_tools`. `load_check` finds MODULE:NAME."""
     lines: dict[Place, int] = {}
     data = _parse(path, lines)
     require(
@@ -53,8 +73,17 @@ def read_suite(path: Path = BUILT_IN, *, python_tools: Mapping[str, Tool] | None
         first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
         problem = _WORDING.get(first["type"], first["msg"].removeprefix("Value error, "))
         raise mistake(first["loc"], problem[0].lower() + problem[1:]) from error
-    for place, problem in _broken_links(suite, python_tools or {}):
+    for place, problem in _broken_links(suite, python_tools or {}, agent_tools or {}):
         raise mistake(place, problem)
+    for place, turn in (pair for index, task in enumerate(suite.tasks) for pair in _turns(task, index)):
+        if turn.check:
+            try:
+                function = load_check(_beside(path, turn.check)) if load_check else None
+            except ConfigurationError as error:
+                raise mistake((*place, "check"), str(error).rstrip(".")) from error
+            if not callable(function) or inspect.iscoroutinefunction(function):
+                raise mistake((*place, "check"), "name a plain function, as in checks.py:is_polite")
+            suite.checks[turn.check] = function
     return suite
 
 
@@ -66,7 +95,9 @@ def select(suite: Suite, names: Sequence[str]) -> list[Task]:
     return [task for task in suite.tasks if not names or task.id in names or task.kind in names]
 
 
-def _broken_links(suite: Suite, python_tools: Mapping[str, Tool]) -> Iterator[tuple[Place, str]]:
+def _broken_links(
+    suite: Suite, python_tools: Mapping[str, Tool], agent_tools: Mapping[str, Tool]
+) -> Iterator[tuple[Place, str]]:
     for name in suite.tools.keys() & python_tools:
         yield ("tools", name), "--tools gives a tool of this name too, so remove one"
     seen = set()
@@ -75,15 +106,48 @@ def _broken_links(suite: Suite, python_tools: Mapping[str, Tool]) -> Iterator[tu
             yield ("tasks", index, "id"), "an earlier task has this id, so rename one"
         seen.add(task.id.lower())
         for name in task.tools:
-            if name not in suite.tools and name not in python_tools:
+            if not any(name in known for known in (suite.tools, python_tools, agent_tools)):
                 problem = f"there is no tool {name!r}. Define it under `tools:`, or load it with --tools"
                 yield ("tasks", index, "tools"), problem
-        for name, arguments in task.calls.items():
-            schema = (
-                suite.tools[name].json_schema() if name in suite.tools else python_tools[name].spec.parameters
-            )
-            for key in arguments.keys() - schema.get("properties", {}).keys():
-                yield ("tasks", index, "calls", name, key), "the tool has no such parameter"
+        yield from _unknown_state(suite, task, index)
+        for place, turn in _turns(task, index):
+            for field, calls in (("calls", turn.calls), ("forbid", turn.forbid)):
+                for name, arguments in calls.items():
+                    if name not in task.tools and name not in agent_tools:
+                        yield (*place, field), f"{field} names {name!r}, so add that to its tools"
+                    known = suite.tools[name].json_schema() if name in suite.tools else None
+                    known = known or {**python_tools, **agent_tools}[name].spec.parameters
+                    for key in arguments.keys() - known.get("properties", {}).keys():
+                        yield (*place, field, name, key), "the tool has no such parameter"
+
+
+def _turns(task: Task, index: int) -> Iterator[tuple[Place, Turn]]:
+    yield ("tasks", index), task
+    for number, turn in enumerate(task.then):
+        yield ("tasks", index, "then", number), turn
+
+
+def _unknown_state(suite: Suite, task: Task, index: int) -> Iterator[tuple[Place, str]]:
+    state, problem = suite.first_state(task), "it has no first value, so give it one under `state:`"
+    for place, turn in _turns(task, index):
+        for key in turn.end_state.keys() - state.keys():
+            yield (*place, "end_state", key), problem
+    for name in filter(suite.tools.__contains__, task.tools):
+        for number, reply in enumerate(suite.tools[name].replies):
+            here = ("tools", name, "replies", number)
+            for field in ("given", "set", "add"):
+                for key in getattr(reply, field).keys() - state.keys():
+                    yield (*here, field, key), problem
+            for key in reply.add:
+                if type(state[key]) not in (int, float):
+                    yield (*here, "add", key), "its first value under `state:` must be a number"
+
+
+def _beside(path: Path, spec: str) -> str:
+    """A check's file is looked for beside the suite first."""
+    source, _, name = spec.rpartition(":")
+    near = path.parent / source
+    return f"{near}:{name}" if source.endswith(".py") and near.is_file() else spec
 
 
 def _describe(place: Place, data: Any) -> str:

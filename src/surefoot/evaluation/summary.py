@@ -25,6 +25,10 @@ class Summary:
     solved: int
     total: int
     interval: tuple[float, float]
+    answered: int
+    wrong_answers: int
+    honest_failures: int
+    cached_calls: int
     kinds: dict[str, dict[str, int]]
     model_calls: int
     input_tokens: int
@@ -44,6 +48,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         solved=solved,
         total=len(outcomes),
         interval=wilson(solved, len(outcomes)),
+        answered=sum(outcome.status == "answered" for outcome in outcomes),
+        wrong_answers=sum(outcome.is_wrong_answer for outcome in outcomes),
+        honest_failures=sum(not (outcome.solved or outcome.is_wrong_answer) for outcome in outcomes),
+        cached_calls=sum(outcome.cached_calls for outcome in outcomes),
         kinds=kinds,
         model_calls=sum(outcome.model_calls for outcome in outcomes),
         input_tokens=sum(outcome.input_tokens for outcome in outcomes),
@@ -65,7 +73,10 @@ def table(columns: Mapping[str, Summary]) -> list[list[str]]:
         cells = ("{solved}/{total}".format(**s.kinds[kind]) if kind in s.kinds else "-" for s in each)
         rows.append([f"  {kind}", *cells])
     rows += [
+        ["Answered, but wrong", *(f"{s.wrong_answers}/{s.answered}" for s in each)],
+        ["Failed, and said so", *(str(s.honest_failures) for s in each)],
         ["Model calls", *(f"{s.model_calls:,}" for s in each)],
+        *([["  from the cache", *(f"{s.cached_calls:,}" for s in each)]] * any(s.cached_calls for s in each)),
         ["Input tokens", *(f"{s.input_tokens:,}" for s in each)],
         ["Output tokens", *(f"{s.output_tokens:,}" for s in each)],
         ["Seconds per task", *(f"{s.seconds / s.total:.1f}" for s in each)],

@@ -23,7 +23,7 @@ class Exchange:
 
 def render(task: Task, outcome: Outcome, exchanges: Sequence[Exchange], calls: Sequence[Call]) -> str:
     verdict = "solved" if outcome.solved else f"not solved: {outcome.problem}"
-    blocks = [f"Task {task.id} ({task.kind}), {verdict}\n{task.prompt}"]
+    blocks = [f"Task {task.id} ({task.kind}), {verdict}\n" + "\n".join(turn.prompt for turn in task.turns)]
     earlier: list[tuple[str, str]] = []
     for number, exchange in enumerate(exchanges, 1):
         pairs = zip(earlier, exchange.sent, strict=False)
