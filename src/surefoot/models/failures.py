@@ -34,6 +34,12 @@ _NO_TOOLS = (
     r"|(?<!parallel )(?<!forced )\b(tool|function)[s_ ]?(use|call\w*)?`? (is |are )?not supported"
     r"|no endpoints found that support tool|tool choice requires --enable-auto|tools param requires --jinja"
 )
+# The server could not read a call that its own model wrote.
+BROKEN_CALL = (
+    r"(pars|decod)(e|ing) (the )?(tool|function).?call|invalid tool call arguments|malformed.function.call"
+    r"|(tool|function).?call pars(e|ing) (error|fail)|failed to parse input at pos|xml syntax error"
+    r"|output that does not match the expected|invalid diff: now finding less tool calls"
+)
 _BAD_REQUEST = r"invalid|not_found|content_(filter|policy)|policy_violation|unsupported|tool_use_failed"
 _REMEDIES: dict[type[errors.ModelError], str] = {
     errors.AuthenticationError: "Check the API key.",
@@ -87,6 +93,7 @@ def provider_error(value: Any, *, status: int | None = None) -> errors.ModelErro
         retry_after=float(delay[1]) if delay else None,
     )
     if isinstance(error, RejectedCall):
+        error.retryable = (status or 0) >= 500
         written = detail.get("failed_generation") or ""
         error.generation = written if isinstance(written, str) else json.dumps(written)
     return error
@@ -115,6 +122,7 @@ def _classify(status: int | None, codes: str, message: str, details: str) -> typ
         (is_too_large, errors.ContextLengthError),
         (status == 429 or re.search(_RATE_LIMITED, codes), errors.ProviderRateLimitError),
         (status in (401, 403, 407) or re.search(_BAD_KEY, both), errors.AuthenticationError),
+        (re.search(BROKEN_CALL, both), RejectedCall),  # Early, as it may quote anything that the model wrote.
         (re.search(_TOO_LONG, both), errors.ContextLengthError),
         (re.search(_NO_TOOLS, both), errors.ToolCallingUnsupported),
         # 498 is Groq's "no capacity in the flex tier".

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
@@ -24,8 +24,8 @@ from surefoot.core.messages import Message, Text
 from surefoot.core.model import ModelEvent, Profile, ProfileOption, Relay, Request, Response
 from surefoot.models.failures import RejectedCall, http_error
 from surefoot.models.framing import JSONFramer
-from surefoot.models.history import without_origins
 from surefoot.models.keys import ApiKey, checked_key, redact, secrets_in
+from surefoot.models.remedies import SHARED, Remedy, mended_body, mended_headers
 from surefoot.models.transport import Endpoint, public_url
 from surefoot.models.wire import Decoder
 
@@ -37,11 +37,6 @@ SMALL_MODEL = 3_500_000_000  # Parameters. Coaching has been measured on models 
 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_STALE_REASONING = re.compile(
-    r"signature.{0,40}thinking|thinking.{0,80}(signature|cannot be modified|different conversation)"
-    r"|thought.signature|encrypted content.{0,120}could not be|required (following|'reasoning') item",
-    re.IGNORECASE,
-)
 
 
 def profile_for(name: str, default: Profile, given: ProfileOption) -> Profile:
@@ -67,6 +62,8 @@ class HTTPModel(ABC):
 
     _path: str
     _api = ""  # The protocol's name, where the gateway speaks it too.
+    _remedies: Sequence[Remedy] = SHARED
+    _learnt: frozenset[str] = frozenset()  # The names of the remedies that are in force.
 
     def __init__(
         self,
@@ -113,9 +110,6 @@ class HTTPModel(ABC):
     def _explain(self, error: ModelError) -> str:
         return str(error)
 
-    def _learn(self, refusal: str) -> None:  # noqa: B027
-        """Note what the server says it cannot take, so that `_encode` avoids it from now on."""
-
     async def load(self) -> None:  # noqa: B027
         """Learn what the server can do, where it can be asked."""
 
@@ -125,13 +119,14 @@ class HTTPModel(ABC):
     async def _call(self, request: Request, decoder: Decoder) -> AsyncGenerator[ModelEvent, None]:
         await self.load()
         request = self._supported(request)
-        key, body = await self._key(), self._body(request)
+        key, rows = await self._key(), self._rows(self._learnt)
+        body = self._body(request, rows)
         url, relay = self._endpoint.url(self._path), request.relay
         relayed = relay.headers(self._api) if relay else None
         shown: list[ModelEvent] = []
         while True:
             try:
-                async with aclosing(self._exchange(url, key, body, relayed)) as batches:
+                async with aclosing(self._exchange(url, key, body, relayed, rows)) as batches:
                     async for values in batches:
                         for value in values:
                             for event in _read(value, decoder, relay):
@@ -144,21 +139,56 @@ class HTTPModel(ABC):
                 response = _finish(decoder)
             except ModelError as error:
                 error.args = (redact(self._explain(error), [key, *self._secrets]),)
+                if not shown and (found := self._remedy(error, request, rows, body)):
+                    row, rows, body = found
+                    yield Intervention("request_mended", f"{row.name}: {error}")
+                    continue
                 if isinstance(error, RejectedCall) and request.tools:
                     for event in self._as_text(error, shown):
                         yield event
                     return
-                if not (isinstance(error, ModelConnectionError) and decoder.has_ended):
-                    request, body = self._amended(request, body, error, may_resend=not shown)
-                    continue
-                response = _finish(decoder)
-            self._observe(response)
-            yield response
+                response = self._despite(error, request, decoder)
+            yield self._accepted(request, rows, response)
             return
 
-    def _body(self, request: Request) -> bytes:
-        relay = request.relay
-        return relay.body(self._api, request, self._encode) if relay else self._encode(request)
+    def _rows(self, names: Collection[str]) -> list[Remedy]:
+        return [row for row in self._remedies if row.name in names] if names else []
+
+    def _body(self, request: Request, rows: Sequence[Remedy] = ()) -> bytes:
+        if relay := request.relay:
+            return mended_body(request, rows, lambda mended: relay.body(self._api, mended, self._encode))
+        return mended_body(request, rows, self._encode)
+
+    def _remedy(
+        self, error: ModelError, request: Request, rows: list[Remedy], body: bytes
+    ) -> tuple[Remedy, list[Remedy], bytes] | None:
+        """The next row that answers a refusal, with the rows then in force and the body that they give."""
+        # A chat template's refusal comes as a 500.
+        if type(error) in (BadRequestError, RejectedCall, ServerError):
+            names = {row.name for row in rows}
+            for row in self._remedies:
+                if row.name not in names and row.answers(str(error)):
+                    more = self._rows({*names, row.name})
+                    if (mended := self._body(request, more)) != body or row.headers:
+                        return row, more, mended
+        return None
+
+    def _despite(self, error: ModelError, request: Request, decoder: Decoder) -> Response:
+        """The reply, if it was whole before the connection broke. Any other error is raised."""
+        if isinstance(error, ModelConnectionError) and decoder.has_ended:
+            return _finish(decoder)
+        if isinstance(error, ToolCallingUnsupported) and request.tools:
+            self.profile = replace(self.profile, native_tools=False)
+        raise error
+
+    def _accepted(self, request: Request, rows: Sequence[Remedy], response: Response) -> Response:
+        for row in reversed(rows):
+            if row.lasts and row.name not in self._learnt:
+                self._learnt |= {row.name}
+                self.profile = replace(self.profile, **row.profile)
+            response = row.reply(request, response) if row.reply else response
+        self._observe(response)
+        return response
 
     def _observe(self, response: Response) -> None:
         if self.profile.opens_reasoning and response.message.reasoning:
@@ -172,20 +202,6 @@ class HTTPModel(ABC):
         if request.hosted_search and not self.profile.hosted_search:
             return replace(request, hosted_search=False)
         return request
-
-    def _amended(
-        self, request: Request, body: bytes, error: ModelError, *, may_resend: bool
-    ) -> tuple[Request, bytes]:
-        """The request without what the server refused. Raises the error if nothing can be left out."""
-        if isinstance(error, ToolCallingUnsupported) and request.tools:
-            self.profile = replace(self.profile, native_tools=False)
-        elif may_resend and type(error) is BadRequestError:
-            self._learn(str(error))
-            if _STALE_REASONING.search(str(error)):
-                request = replace(request, messages=without_origins(request.messages))
-            if (amended := self._body(request)) != body:
-                return request, amended
-        raise error
 
     def _as_text(self, error: RejectedCall, shown: list[ModelEvent]) -> list[ModelEvent]:
         """A call that the server rejected becomes the reply's text, which reply repair can work on."""
@@ -201,11 +217,17 @@ class HTTPModel(ABC):
         return checked_key(await settle(self._api_key())) if callable(self._api_key) else self._api_key
 
     async def _exchange(
-        self, url: str, key: str, body: bytes | None, relayed: Mapping[str, str] | None = None
+        self,
+        url: str,
+        key: str,
+        body: bytes | None,
+        relayed: Mapping[str, str] | None = None,
+        rows: Sequence[Remedy] = (),
     ) -> AsyncGenerator[list[Any], None]:
         headers = {"content-type": "application/json", "user-agent": "surefoot", **(relayed or {})}
+        headers = mended_headers(headers | self._auth_headers(key) | self._headers, rows)
         async with (
-            self._endpoint.open(url, headers | self._auth_headers(key) | self._headers, body) as response,
+            self._endpoint.open(url, headers, body) as response,
             aclosing(response.aiter_bytes()) as chunks,
         ):
             if not response.is_success:

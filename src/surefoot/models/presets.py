@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from surefoot.core.errors import require
@@ -26,11 +26,7 @@ class Quirks:
     schemas: Literal["with_tools", "alone", "never"] = "alone"
     strict_schemas: bool = False
     documents: Literal["file", "document_url", "image_url"] = "file"
-    # Ids of nine letters or digits, and no user message straight after a tool's.
-    mistral_rules: bool = False
-    # "required": messages with calls must have reasoning_content, if only an empty one.
-    reasoning: Literal["replayed", "required", "refused"] = "replayed"
-    signed_calls: bool = False
+    remedies: tuple[str, ...] = ()  # Rows of `remedies.CHAT` that need no refusal first.
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,10 +69,10 @@ _MISTRAL = Quirks(
     stream_options=False,
     strict_schemas=True,
     documents="document_url",
-    mistral_rules=True,
+    remedies=("mistral_rules",),
 )
-_GEMINI = Quirks(seed_field=None, documents="image_url", signed_calls=True)
-_DEEPSEEK = Quirks(schemas="never", reasoning="required")
+_GEMINI = Quirks(seed_field=None, documents="image_url", remedies=("signed_calls",))
+_DEEPSEEK = Quirks(schemas="never", remedies=("reasoning_required",))
 _CEREBRAS = Quirks(max_tokens_field="max_completion_tokens", strict_schemas=True)
 _UNNAMED = Quirks(named_tool_choice=False)
 
@@ -184,9 +180,9 @@ def auth_headers(preset: Preset, key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def quirks_for(preset: Preset, model: str) -> Quirks:
+def known_remedies(preset: Preset, model: str) -> frozenset[str]:
     """Some rules belong to a family of models, whoever serves it."""
-    quirks = preset.quirks
+    names = frozenset(preset.quirks.remedies)
     if re.search(r"(mis|mix|minis|magis|devs|codes|pix)tral", model, re.IGNORECASE):
-        quirks = replace(quirks, mistral_rules=True)
-    return replace(quirks, signed_calls=False) if model.startswith("gemini-2") else quirks
+        names |= {"mistral_rules"}
+    return names - {"signed_calls"} if model.startswith("gemini-2") else names

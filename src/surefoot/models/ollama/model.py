@@ -14,6 +14,7 @@ from surefoot.models.http_model import HTTPModel, profile_for, sized
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.ollama.decode import OllamaDecoder
 from surefoot.models.ollama.encode import encode_request
+from surefoot.models.remedies import SHARED, TEMPLATES
 from surefoot.models.templates import opens_reasoning
 from surefoot.models.transport import host_of
 from surefoot.models.wire import dumps
@@ -29,6 +30,7 @@ class Ollama(HTTPModel):
     """
 
     _path = "/api/chat"
+    _remedies = (*TEMPLATES, *SHARED)
 
     def __init__(
         self,

@@ -24,10 +24,6 @@ from surefoot.models.wire import (
 
 # Ids that Surefoot made up always go in the form that every server takes.
 _ANY_ID = re.compile(r"(?!call_[0-9a-f]{16}$)[\w.:-]{1,40}", re.ASCII)
-_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
-_BRIDGE = b'{"role":"assistant","content":"Noted."}'
-# Google's placeholder, for a call that Gemini did not sign.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def encode_request(request: Request, *, model: str, origin: str, streaming: bool, quirks: Quirks) -> bytes:
@@ -80,34 +76,22 @@ def _history(messages: Sequence[Message], origin: str, quirks: Quirks) -> list[b
     def encode(message: Message) -> bytes:
         return b",".join(map(dumps, encode_message(message, is_own=message.origin == origin, quirks=quirks)))
 
-    key = f"chat {origin} {quirks.mistral_rules} {quirks.reasoning} {quirks.signed_calls} {quirks.documents}"
-    encoded = [message.cached(key, encode) for message in messages]
-    if quirks.mistral_rules:
-        previous = None
-        for index, message in enumerate(messages):
-            if encoded[index]:
-                if previous == "tool" and message.role in ("user", "system"):
-                    encoded[index] = b"%s,%s" % (_BRIDGE, encoded[index])
-                previous = message.role
-    return encoded
+    key = f"chat {origin} {quirks.documents}"
+    return [message.cached(key, encode) for message in messages]
 
 
 def encode_message(message: Message, *, is_own: bool, quirks: Quirks) -> list[dict[str, Any]]:
     """`is_own` says that the model that is to read the message also wrote it."""
     if message.role == "tool":
         return [
-            {"role": "tool", "tool_call_id": _id(result.call_id, quirks), "content": result_text(result)}
+            {"role": "tool", "tool_call_id": wire_id(result.call_id, _ANY_ID), "content": result_text(result)}
             for result in message.results
         ]
     if message.role == "assistant":
-        return _assistant(message, quirks, is_own=is_own)
+        return _assistant(message, is_own=is_own)
     parts = user_content(message.parts)
     content = plain_text(parts) or [_content(part, quirks) for part in parts]
     return [{"role": message.role, "content": content}] if parts else []
-
-
-def _id(call_id: str, quirks: Quirks) -> str:
-    return wire_id(call_id, _MISTRAL_ID if quirks.mistral_rules else _ANY_ID)
 
 
 def _content(part: Text | Image | Document, quirks: Quirks) -> dict[str, Any]:
@@ -120,19 +104,15 @@ def _content(part: Text | Image | Document, quirks: Quirks) -> dict[str, Any]:
     return {"type": "file", "file": {"filename": part.name, "file_data": media_url(part)}}
 
 
-def _assistant(message: Message, quirks: Quirks, *, is_own: bool) -> list[dict[str, Any]]:
-    calls = [_call(call, quirks, is_own=is_own) for call in message.calls]
+def _assistant(message: Message, *, is_own: bool) -> list[dict[str, Any]]:
+    calls = [_call(call, is_own=is_own) for call in message.calls]
     text = message.text if message.text.strip() else None
     if not (calls or text):
         return []
     encoded: dict[str, Any] = {"role": "assistant", "content": text}
     if calls:
         encoded["tool_calls"] = calls
-        if quirks.signed_calls:
-            calls[0].setdefault("extra_content", _UNSIGNED)
-    if quirks.reasoning == "required":
-        encoded["reasoning_content"] = ""
-    for part in message.parts if is_own and quirks.reasoning != "refused" else ():
+    for part in message.parts if is_own else ():
         if isinstance(part, Reasoning) and (name := (part.provider_data or {}).get("field")):
             encoded[name] = part.text
         elif isinstance(part, Opaque):
@@ -140,10 +120,10 @@ def _assistant(message: Message, quirks: Quirks, *, is_own: bool) -> list[dict[s
     return [encoded]
 
 
-def _call(call: ToolCall, quirks: Quirks, *, is_own: bool) -> dict[str, Any]:
+def _call(call: ToolCall, *, is_own: bool) -> dict[str, Any]:
     # Never the raw text: servers parse old arguments, and would refuse broken ones for ever.
     function = {"name": call.name, "arguments": dumps(call.arguments).decode()}
-    encoded = {"id": _id(call.id, quirks), "type": "function", "function": function}
+    encoded = {"id": wire_id(call.id, _ANY_ID), "type": "function", "function": function}
     if is_own and call.provider_data and "extra_content" in call.provider_data:
         encoded["extra_content"] = call.provider_data["extra_content"]
     return encoded

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,20 +11,9 @@ from surefoot.models.http_model import HTTPModel, profile_for, sized
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_chat.decode import ChatDecoder
 from surefoot.models.openai_chat.encode import encode_request
-from surefoot.models.presets import auth_headers, locate, quirks_for
+from surefoot.models.presets import auth_headers, known_remedies, locate
+from surefoot.models.remedies import CHAT
 from surefoot.models.templates import opens_reasoning
-
-_REFUSED = r"(?=.*(unsupported|not support|unavailable|not permitted|not allowed|unknown|unrecognized|extra))"
-# What a server says when it has a quirk that no preset told of.
-_LESSONS: tuple[tuple[str, dict[str, Any]], ...] = (
-    (r".*use 'max_completion_tokens'", {"max_tokens_field": "max_completion_tokens"}),
-    (r".*(role 'user' after role 'tool'|tool.?call.?id.*\b9\b)", {"mistral_rules": True}),
-    (r".*reasoning_content.*(passed back|missing)|.*missing.*reasoning_content", {"reasoning": "required"}),
-    (r".*missing a thought.signature", {"signed_calls": True}),
-    (_REFUSED + r".*stream_options", {"stream_options": False}),
-    (_REFUSED + r"(?=.*(messages|property)).*\breasoning(_content|_details)?\b", {"reasoning": "refused"}),
-    (_REFUSED + r".*(response.format|json_schema)", {"schemas": "never"}),
-)
 
 
 class OpenAIChat(HTTPModel):
@@ -33,6 +21,7 @@ class OpenAIChat(HTTPModel):
 
     _path = "/chat/completions"
     _api = "chat"
+    _remedies = CHAT
 
     def __init__(
         self,
@@ -54,7 +43,7 @@ class OpenAIChat(HTTPModel):
             headers=headers,
             proxy=proxy,
         )
-        self._quirks = quirks_for(self._preset, name)
+        self._quirks, self._learnt = self._preset.quirks, known_remedies(self._preset, name)
         self._is_known = self._preset.probe is None
 
     async def load(self) -> None:
@@ -105,15 +94,6 @@ class OpenAIChat(HTTPModel):
 
     def _auth_headers(self, key: str) -> dict[str, str]:
         return auth_headers(self._preset, key)
-
-    def _learn(self, refusal: str) -> None:
-        for pattern, change in _LESSONS:
-            # Reasoning cannot be both required and refused; the first lesson stands.
-            is_settled = "reasoning" in change and self._quirks.reasoning != "replayed"
-            if not is_settled and re.match(pattern, refusal, re.IGNORECASE):
-                self._quirks = replace(self._quirks, **change)
-        if self._quirks.schemas == "never":
-            self.profile = replace(self.profile, constrained_decoding=False)
 
     def _encode(self, request: Request) -> bytes:
         return encode_request(

@@ -12,6 +12,7 @@ from surefoot.models.keys import ApiKey
 from surefoot.models.openai_responses.decode import ResponsesDecoder
 from surefoot.models.openai_responses.encode import encode_request
 from surefoot.models.presets import OPENAI, UNKNOWN, auth_headers, locate
+from surefoot.models.remedies import SHARED, Remedy, without
 
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
 _NO_SEARCH = re.compile(r"gpt-3|gpt-4(-|$)|gpt-4\.1-nano|o1|o3-mini")
@@ -21,6 +22,10 @@ class OpenAIResponses(HTTPModel):
     """`base_url` ends in the version, as in https://api.openai.com/v1. With one, the key is optional."""
 
     _path = "/responses"
+    _remedies = (
+        Remedy("plain_reasoning", r"encrypted.content.{0,20} not supported", body=without("include")),
+        *SHARED,
+    )
 
     def __init__(
         self,
@@ -49,10 +54,6 @@ class OpenAIResponses(HTTPModel):
 
     def _auth_headers(self, key: str) -> dict[str, str]:
         return auth_headers(self._preset, key)
-
-    def _learn(self, refusal: str) -> None:
-        if re.search(r"encrypted.content.{0,20} not supported", refusal, re.IGNORECASE):
-            self._encrypts_reasoning = False
 
     def _encode(self, request: Request) -> bytes:
         return encode_request(
