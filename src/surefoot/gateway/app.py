@@ -28,6 +28,8 @@ from surefoot.gateway.messages.write import MessagesWriter
 from surefoot.gateway.outbox import Outbox
 from surefoot.gateway.relay import Passthrough, api_of, untranslatable
 from surefoot.gateway.reporting import Reporter, Visit
+from surefoot.gateway.responses.read import ResponsesInbound
+from surefoot.gateway.responses.write import ResponsesWriter
 from surefoot.gateway.writer import Writer
 from surefoot.models import resolve_model
 from surefoot.models.wire import dumps
@@ -37,6 +39,7 @@ from surefoot.policies.defaults import with_defaults
 PROTOCOLS: dict[str, tuple[type[Inbound], type[Writer]]] = {
     "/v1/chat/completions": (ChatInbound, ChatWriter),
     "/v1/messages": (MessagesInbound, MessagesWriter),
+    "/v1/responses": (ResponsesInbound, ResponsesWriter),
 }
 ROUTES = {
     **dict.fromkeys(PROTOCOLS, "POST"),
