@@ -9,7 +9,7 @@ BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: demo test test-live test-fleet test-peers test-peers-live servers bench bench-faults bench-replay lint constraints
+.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients servers bench bench-faults bench-replay lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -26,6 +26,9 @@ test-peers: $(PEERS_VENV)/.peers ## Other libraries' agents, through the gateway
 test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
 	$(PEERS_VENV)/bin/python -m pip install --quiet --constraint tests/peers/constraints.txt --editable ".[local]"
 	$(PEERS_VENV)/bin/pytest -q -m "peers and live" tests/peers
+
+test-clients: $(VENV)/.dev .tools/clients/.installed ## Codex, Claude Code and opencode, through the gateway. Needs Linux
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q -m clients tests/clients'
 
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
@@ -78,6 +81,11 @@ $(PEERS_VENV)/.peers: pyproject.toml tests/peers/constraints.txt
 	$(PEERS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check "pip>=25.1"
 	$(PEERS_VENV)/bin/python -m pip install --quiet --no-compile --constraint tests/peers/constraints.txt \
 		--editable ".[gateway]" --group peers
+	@touch $@
+
+.tools/clients/.installed: tests/clients/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --no-audit --no-fund --loglevel error
 	@touch $@
 
 $(BENCH_VENV)/.bench: pyproject.toml tests/peers/constraints.txt
