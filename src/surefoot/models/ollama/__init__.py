@@ -1,3 +1,0 @@
-from surefoot.models.ollama.model import Ollama
-
-__all__ = ["Ollama"]

@@ -1,3 +1,0 @@
-from surefoot.models.openai_chat.model import OpenAIChat
-
-__all__ = ["OpenAIChat"]

@@ -1,3 +1,0 @@
-from surefoot.models.openai_responses.model import OpenAIResponses
-
-__all__ = ["OpenAIResponses"]
