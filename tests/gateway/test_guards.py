@@ -42,6 +42,7 @@ def test_host_and_origin_are_checked(front, http):
     assert all(post(host=host).is_success for host in ("localhost:1", "[::1]:1", "Gateway.test"))
     assert post(origin="http://app.test").headers["access-control-allow-origin"] == "http://app.test"
     asking = {"origin": "http://app.test", "access-control-request-headers": "x-api-key"}
+    asking["access-control-request-method"] = "POST"
     assert (
         http.options(gateway.url + CHAT, headers=asking).headers["access-control-allow-headers"]
         == "x-api-key"

@@ -31,7 +31,7 @@ class Access:
             )
         self._key = api_key.encode() if api_key else None
         self._hosts = {"localhost", *map(str.lower, hosts)}
-        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self.origins = {origin.lower().rstrip("/") for origin in origins}
 
     def check_source(self, headers: Mapping[str, str]) -> None:
         """Keeps out web pages, which can reach loopback directly or by rebinding a name of their own."""
@@ -39,7 +39,7 @@ class Access:
         name = (match[1] or match[2]).removesuffix(".") if match else ""
         if name not in self._hosts and "*" not in self._hosts and not _is_address(name):
             raise Refusal(403, "host_not_allowed", "This Host is not allowed. Name it with --allow-host.")
-        if "origin" in headers and headers["origin"].lower() not in self._origins:
+        if "origin" in headers and headers["origin"].lower() not in self.origins:
             raise Refusal(
                 403, "origin_not_allowed", "This Origin is not allowed. Name it with --allow-origin."
             )

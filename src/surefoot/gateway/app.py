@@ -4,37 +4,43 @@ from __future__ import annotations
 
 import asyncio
 import threading
-import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
 
 from surefoot.control import IntentClassifier
 from surefoot.control.decision import Rules
+from surefoot.core.errors import ModelError, import_extra
 from surefoot.core.model import Model, load
 from surefoot.core.options import require_count, require_flag
 from surefoot.evidence.checks import Checks
 from surefoot.gateway.access import Access
 from surefoot.gateway.asking import Asker, Hardening
+from surefoot.gateway.catalog import Catalog
 from surefoot.gateway.chat.read import ChatInbound
 from surefoot.gateway.chat.write import ChatWriter
-from surefoot.gateway.connection import ClientLeft, Connection, Receive, Scope, Send
+from surefoot.gateway.connection import ClientLeft, Connection, Endpoint, Routes, with_cors
 from surefoot.gateway.failures import Refusal, invalid, refusal_for
 from surefoot.gateway.holding import Holding
-from surefoot.gateway.inbound import JSON, Inbound
+from surefoot.gateway.inbound import JSON, Inbound, needed, optional
 from surefoot.gateway.messages.read import MessagesInbound
 from surefoot.gateway.messages.write import MessagesWriter
 from surefoot.gateway.outbox import Outbox
-from surefoot.gateway.relay import Passthrough, api_of, untranslatable
+from surefoot.gateway.relay import Passthrough, untranslatable
 from surefoot.gateway.reporting import Reporter, Visit
 from surefoot.gateway.responses.read import ResponsesInbound
 from surefoot.gateway.responses.write import ResponsesWriter
 from surefoot.gateway.writer import Writer
-from surefoot.models import resolve_model
+from surefoot.models import forwarding, resolve_model
 from surefoot.models.wire import dumps
 from surefoot.policies import Policy
 from surefoot.policies.defaults import with_defaults
+from surefoot.policies.tokens import approximate_token_count, request_tokens
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
 
 PROTOCOLS: dict[str, tuple[type[Inbound], type[Writer]]] = {
     "/v1/chat/completions": (ChatInbound, ChatWriter),
@@ -43,16 +49,20 @@ PROTOCOLS: dict[str, tuple[type[Inbound], type[Writer]]] = {
 }
 ROUTES = {
     **dict.fromkeys(PROTOCOLS, "POST"),
+    "/v1/messages/count_tokens": "POST",
+    "/v1/embeddings": "POST",
     "/v1/models": "GET",
     "/v1/models/{id}": "GET",
     "/health": "GET",
     "/metrics": "GET",
 }
+_METRICS = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
 class Gateway:
-    """Serves one model, hardened, to OpenAI and Anthropic clients. It keeps no conversation.
+    """Serves a model, hardened, to OpenAI and Anthropic clients. It keeps no conversation.
 
+    `models` are further ones, by the names that clients ask for.
     `surefoot serve` runs one. Under another ASGI server, set `gateway_key` unless that listens on loopback.
     """
 
@@ -74,41 +84,60 @@ class Gateway:
         check_values: bool = True,
         check_arguments: bool = True,
         escalate_to: Model | str | None = None,
+        models: Mapping[str, Model | str] | None = None,
     ) -> None:
         require_flag("nudges", nudges)
         require_flag("sanitize", sanitize)
         require_count("max_nudges", max_nudges, least=0)
         require_count("max_body_bytes", max_body_bytes)
         require_count("max_concurrency", max_concurrency)
-        model = resolve_model(model) if isinstance(model, str) else model
-        self._model, self._api = with_defaults(model, policies), api_of(model)
+        import_extra("starlette", "gateway")
         stronger = resolve_model(escalate_to) if isinstance(escalate_to, str) else escalate_to
         classifier = IntentClassifier(cache=False) if nudges else None  # A cache would keep clients' text.
-        self._hardening = Hardening(
-            model=self._model,
+        hardening = partial(
+            Hardening,
             stronger=stronger and with_defaults(stronger, policies),
             rules=Rules(classifier=classifier, max_nudges=max_nudges, max_retries=max_nudges),
             checks=Checks(check_claims, check_values, check_arguments),
             sanitize=sanitize,
         )
+        self._catalog = Catalog(model, models or {}, lambda m: hardening(model=with_defaults(m, policies)))
         self._access = Access(api_key=gateway_key, hosts=allowed_hosts, origins=allowed_origins)
         self._reporter = Reporter(log_content=log_content)
         self._max_body_bytes = max_body_bytes
         self._places = threading.BoundedSemaphore(max_concurrency)
-        self._created = int(time.time())
+        endpoints: dict[str, Endpoint] = {
+            **dict.fromkeys(PROTOCOLS, partial(self._admit, self._answer)),
+            "/v1/messages/count_tokens": partial(self._admit, self._count),
+            "/v1/embeddings": partial(self._admit, self._embed),
+            "/v1/models": self._list,
+            "/v1/models/{id}": self._list,
+            "/health": lambda connection: connection.reply(200, b'{"status":"ok"}'),
+            "/metrics": lambda connection: connection.reply(200, self._reporter.metrics(), _METRICS),
+        }
+        self._routes = Routes({route: (method, endpoints[route]) for route, method in ROUTES.items()})
+        self._app = with_cors(self._serve, self._access.origins)
 
     async def load(self) -> None:
-        """Get the model ready, which the first request would do otherwise."""
-        await load(self._model)
+        """Get the models ready, which the first request to each would do otherwise."""
+        for served in self._catalog.all:
+            await load(served.hardening.model)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
+        if scope["type"] == "http":
+            await self._app(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection = Connection(scope, receive, send)
-        route = "/v1/models/{id}" if connection.path.startswith("/v1/models/") else connection.path
-        visit = Visit(route if route in ROUTES else "other")
+        visit, headers, is_probe = connection.visit, connection.headers, connection.path == "/health"
+        if connection.path in ROUTES:  # For a refusal that comes before the routing.
+            visit.route = connection.path
         try:
-            await self._route(connection, visit)
+            if not is_probe or "origin" in headers:  # Probes come under any name, and learn nothing.
+                self._access.check_source(headers)
+            if not is_probe:
+                self._access.check_key(headers)
+            await self._routes.follow(connection)
         except ClientLeft:
             visit.outcome = "client_left"
         except (Exception, asyncio.CancelledError) as error:
@@ -119,71 +148,57 @@ class Gateway:
         finally:
             self._reporter.record(visit, connection.status or 499)
 
-    async def _route(self, connection: Connection, visit: Visit) -> None:
-        headers, route = connection.headers, visit.route
-        if route != "/health" or "origin" in headers:  # Probes come under any name, and learn nothing.
-            self._access.check_source(headers)
-        if "origin" in headers:
-            connection.reply_headers = {"access-control-allow-origin": headers["origin"], "vary": "origin"}
-            if connection.method == "OPTIONS":
-                wanted = headers.get("access-control-request-headers", "")
-                allowed = {
-                    "access-control-allow-methods": "GET, POST",
-                    "access-control-allow-headers": wanted,
-                }
-                return await connection.reply(200, b"{}", allowed)
-        if route != "/health":
-            self._access.check_key(headers)
-        if route not in ROUTES:
-            raise Refusal(
-                404, "unknown_route", f"There is no such route. The routes are {', '.join(ROUTES)}."
-            )
-        if connection.method != ROUTES[route]:
-            connection.reply_headers["allow"] = ROUTES[route]
-            raise Refusal(405, "wrong_method", f"{route} takes {ROUTES[route]}.")
-        if connection.method == "POST":
-            return await self._admit(connection, visit)
-        if route == "/metrics":
-            plain = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
-            return await connection.reply(200, self._reporter.metrics(), plain)
-        value = {"status": "ok"} if route == "/health" else self._listing(connection, route)
-        return await connection.reply(200, dumps(value))
+    async def _list(self, connection: Connection) -> None:
+        name = connection.parameters.get("id")
+        describe = partial(self._catalog.entry, name) if name else self._catalog.listing
+        await connection.reply(200, dumps(describe(is_anthropic=_writer_for(connection) is MessagesWriter)))
 
-    def _listing(self, connection: Connection, route: str) -> JSON:
-        name = self._model.profile.name
-        entry = {
-            "id": name,
-            "object": "model",
-            "created": self._created,
-            "owned_by": self._model.profile.provider,
-        }
-        page: JSON = {"object": "list"}
-        if _writer_for(connection) is MessagesWriter:
-            created = datetime.fromtimestamp(self._created, UTC).isoformat()
-            entry = {"id": name, "type": "model", "display_name": name, "created_at": created}
-            page = {"has_more": False, "first_id": name, "last_id": name}
-        return page | {"data": [entry]} if route == "/v1/models" else entry
-
-    async def _admit(self, connection: Connection, visit: Visit) -> None:
+    async def _admit(
+        self, use: Callable[[Connection, JSON], Awaitable[None]], connection: Connection
+    ) -> None:
         if not self._places.acquire(blocking=False):
             message = "The gateway is full. Try again shortly, or raise its --max-concurrency."
             raise Refusal(429, "gateway_full", message, retry_after=1)
         self._reporter.in_flight.inc()
         try:
-            visit.body = await connection.json(self._max_body_bytes)
-            read, write = PROTOCOLS[visit.route]
-            inbound = read(visit.body)
-            if inbound.foreign and inbound.api != self._api:
-                raise invalid(untranslatable(inbound))
-            writer = write(inbound, self._model.profile.name)
-            await self._answer(connection, visit, inbound, writer)
+            body = connection.visit.body = await connection.json(self._max_body_bytes)
+            await use(connection, body)
         finally:
             self._reporter.in_flight.dec()
             self._places.release()
 
-    async def _answer(self, connection: Connection, visit: Visit, inbound: Inbound, writer: Writer) -> None:
+    async def _count(self, connection: Connection, body: JSON) -> None:
+        """The server's own count where it gives one, and otherwise an estimate."""
+        inbound, served = MessagesInbound(body), self._catalog.choose(optional(body, "model", str))
+        counted = None
+        if served.api == inbound.api:
+            sent = dumps(inbound.for_model(body | {"model": served.name, "messages": inbound.history}))
+            with suppress(ModelError):  # Many servers that speak Messages cannot count.
+                counting = forwarding.count(served.bare, sent, inbound.headers_from(connection.headers))
+                counted = await connection.while_connected(counting)
+        counted = counted or dumps({"input_tokens": request_tokens(inbound.request, approximate_token_count)})
+        await connection.reply(200, counted)
+
+    async def _embed(self, connection: Connection, body: JSON) -> None:
+        """A model that replies seldom embeds, so a name that is not served goes on as it is."""
+        name = needed(body, "model", str)
+        served = self._catalog.named(name)
+        sent = dumps(body | {"model": served.name if served else name})
+        reply = await connection.while_connected(forwarding.embed((served or self._catalog.first).bare, sent))
+        if reply is None:
+            message = "This model's API has no embeddings. Serve one that has, with --also-serve NAME=MODEL."
+            raise Refusal(404, "no_embeddings", message)
+        await connection.reply(200, reply)
+
+    async def _answer(self, connection: Connection, body: JSON) -> None:
+        visit = connection.visit
+        read, write = PROTOCOLS[visit.route]
+        inbound, served = read(body), self._catalog.choose(optional(body, "model", str))
+        if inbound.foreign and inbound.api != served.api:
+            raise invalid(untranslatable(inbound))
+        writer = write(inbound, served.name)
         request = replace(inbound.request, relay=Passthrough(inbound, connection.headers, writer))
-        asker = Asker(self._hardening, request, writer, visit.tally)
+        asker = Asker(served.hardening, request, writer, visit.tally)
         if not inbound.is_stream:
             visit.response = await connection.while_connected(asker.ask(None))
             return await connection.reply(200, dumps(writer.whole(visit.response)))

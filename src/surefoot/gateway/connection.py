@@ -1,109 +1,211 @@
-"""One HTTP exchange, over ASGI."""
+"""One HTTP exchange. Starlette is imported where it is used, as it comes with an extra."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from surefoot.gateway.failures import Refusal, invalid
 from surefoot.gateway.inbound import JSON
+from surefoot.gateway.reporting import Visit
 from surefoot.models.wire import is_shallow
 
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
 MAX_DEPTH = 64
-BODY_IDLE_SECONDS = 30
+MAX_VALUES = 500_000  # Time and memory go by these, not by bytes: "[]," takes 27 times its size.
+IDLE_SECONDS = 30.0  # For a client that stops sending, or stops reading.
 
 T = TypeVar("T")
-Scope = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
-Send = Callable[[Any], Awaitable[None]]
+Endpoint = Callable[["Connection"], Awaitable[None]]
 
-_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+_STREAM = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+_CONNECTION = "surefoot.connection"
 
 
 class ClientLeft(Exception):
     pass
 
 
-def _not_json(constant: str) -> None:
-    raise ValueError(f"{constant} is not a number that JSON has")
+def with_cors(app: ASGIApp, origins: Collection[str]) -> ASGIApp:
+    from starlette.middleware.cors import CORSMiddleware
+
+    if not origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=("GET", "POST"),
+        allow_headers=("*",),
+        expose_headers=("retry-after", "x-should-retry"),
+    )
+
+
+class Routes:
+    """`endpoints` has a method and an endpoint for each route. A model's `{id}` may hold slashes."""
+
+    def __init__(self, endpoints: Mapping[str, tuple[str, Endpoint]]) -> None:
+        from starlette.routing import Route, Router
+
+        routes = [
+            Route(route.replace("{id}", "{id:path}"), _Mounted(route, endpoint), methods=[method])
+            for route, (method, endpoint) in endpoints.items()
+        ]
+        self._router, self._names = Router(routes, redirect_slashes=False), ", ".join(endpoints)
+
+    async def follow(self, connection: Connection) -> None:
+        from starlette.exceptions import HTTPException
+
+        # With an "app" in the scope, the router raises its refusals, which then get the protocol's shape.
+        scope = {**connection.scope, "path": connection.path, "root_path": "", "app": self}
+        try:
+            await self._router(scope | {_CONNECTION: connection}, connection.receive, connection.send)
+        except HTTPException as error:
+            if allowed := (error.headers or {}).get("Allow"):
+                raise Refusal(405, "wrong_method", f"This route takes {allowed}.", allow=allowed) from None
+            message = f"There is no such route. The routes are {self._names}."
+            raise Refusal(404, "unknown_route", message) from None
+
+
+class _Mounted:
+    def __init__(self, route: str, endpoint: Endpoint) -> None:
+        self._route, self._endpoint = route, endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = scope[_CONNECTION]
+        connection.visit.route, connection.parameters = self._route, scope["path_params"]
+        await self._endpoint(connection)
 
 
 class Connection:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.method: str = scope["method"]
+        self.scope, self.receive, self._send = scope, receive, send
         self.path: str = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
-        self.headers: dict[str, str] = {}
+        self.parameters: Mapping[str, str] = {}
+        self.headers: dict[
+            str, str
+        ] = {}  # A header that is repeated must not pass a check by its first copy.
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
             self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
-        self.reply_headers: dict[str, str] = {}
+        self.visit = Visit()
         self.status = 0  # Until the headers have gone out.
-        self._receive, self._send = receive, send
+        self._has_left = False
+        self._work: asyncio.Task[Any] | None = None
 
     async def json(self, max_bytes: int) -> JSON:
-        body = await self._body(max_bytes)
+        body, most = await self._body(max_bytes), max(MAX_VALUES, max_bytes // 64)
+        if _has_more_values(body, most):
+            message = f"The body has over {most:,} values. Send less, or raise the gateway's --max-body-mb."
+            raise Refusal(413, "request_too_large", message)
         too_deep = f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
         try:
-            value = json.loads(body, parse_constant=_not_json)
+            value = _decode(body.decode("utf-8-sig", "surrogatepass"))
         except RecursionError:
             raise invalid(too_deep) from None
         except ValueError as error:
             raise invalid(f"The body is not JSON: {error}.") from None
         if not isinstance(value, dict):
             raise invalid("The body must be a JSON object.")
-        if not is_shallow(value, MAX_DEPTH):
+        if body.count(b"{") + body.count(b"[") > MAX_DEPTH and not is_shallow(value, MAX_DEPTH):
             raise invalid(too_deep)
         return value
 
-    async def _body(self, max_bytes: int) -> bytearray:
-        body, declared = bytearray(), self.headers.get("content-length", "")
-        size = int(declared) if declared.isdecimal() else 0
-        while size <= max_bytes:
-            try:
-                async with asyncio.timeout(BODY_IDLE_SECONDS):
-                    message = await self._receive()
-            except TimeoutError:
-                raise Refusal(408, "request_timeout", "The body stopped arriving. Send it again.") from None
-            if message["type"] == "http.disconnect":
-                raise ClientLeft
-            body += message.get("body", b"")
-            size = len(body)
-            if not message.get("more_body") and size <= max_bytes:
-                return body
-        message_text = (
-            f"The body is over {max_bytes:,} bytes. Send less, or raise the gateway's --max-body-mb."
-        )
-        raise Refusal(413, "request_too_large", message_text)
+    async def _body(self, max_bytes: int) -> bytes:
+        from starlette.requests import ClientDisconnect, Request
+
+        def check(size: int) -> None:
+            if size > max_bytes:
+                remedy = "Send less, or raise the gateway's --max-body-mb."
+                raise Refusal(413, "request_too_large", f"The body is over {max_bytes:,} bytes. {remedy}")
+
+        declared, body = self.headers.get("content-length", ""), bytearray()
+        check(int(declared) if declared.isdecimal() else 0)
+        try:
+            async with aclosing(Request(self.scope, self._receive_soon).stream()) as chunks:
+                async for chunk in chunks:
+                    body += chunk
+                    check(len(body))
+        except ClientDisconnect:
+            raise ClientLeft from None
+        return bytes(body)
+
+    async def _receive_soon(self) -> Message:
+        try:
+            async with asyncio.timeout(IDLE_SECONDS):
+                return await self.receive()
+        except TimeoutError:
+            raise Refusal(408, "request_timeout", "The body stopped arriving. Send it again.") from None
 
     async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do the work, but cancel it if the client leaves. The body must have been read."""
-        task, watcher = asyncio.create_task(work), asyncio.ensure_future(self._receive())
-        watcher.add_done_callback(lambda _: task.cancel())
+        """Do the work, but cancel it if the client leaves. The body must have been read.
+
+        Starlette watches for that only once a status has gone out, which here waits for the model.
+        """
+        self._work, watcher = asyncio.create_task(work), asyncio.ensure_future(self.receive())
+        watcher.add_done_callback(lambda _: watcher.cancelled() or self._leave())
         try:
-            return await task
+            return await self._work
         except asyncio.CancelledError:
-            if watcher.done():
+            if self._has_left:
                 raise ClientLeft from None
             raise
         finally:
             watcher.cancel()
+            self._work = None
+
+    def _leave(self) -> None:
+        self._has_left = True
+        if self._work:
+            self._work.cancel()
 
     async def reply(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        length = {"content-type": "application/json", "content-length": str(len(body))}
-        await self._start(status, {**length, **(headers or {})})
-        await self._send({"type": "http.response.body", "body": body})
+        from starlette.responses import Response
+
+        await Response(body, status, headers, "application/json")(self.scope, self.receive, self.send)
 
     async def stream(self, data: bytes, *, is_last: bool = False) -> None:
         """The headers go out with the first data, so that an error before that can have its own status."""
-        with suppress(OSError):  # Some servers raise it once the client has left, which is noticed anyway.
-            if not self.status:
-                await self._start(200, _STREAM)
-            await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
+        if not self.status:
+            await self.send({"type": "http.response.start", "status": 200, "headers": list(_STREAM)})
+        await self.send({"type": "http.response.body", "body": data, "more_body": not is_last})
+        if is_last and self._has_left:
+            raise ClientLeft
 
-    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
-        self.status = status
-        pairs = [(n.encode(), v.encode("latin-1")) for n, v in {**headers, **self.reply_headers}.items()]
-        await self._send({"type": "http.response.start", "status": status, "headers": pairs})
+    async def send(self, message: Message) -> None:
+        """A client that takes nothing for long has left, as far as its place and its model call go."""
+        if self._has_left:
+            return
+        self.status = message.get("status", self.status)
+        try:
+            async with asyncio.timeout(IDLE_SECONDS):
+                await self._send(message)
+        except OSError:  # The timeout, or what some servers raise once the client has gone.
+            self._leave()
+
+
+def _not_json(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number that JSON has")
+
+
+_decode = json.JSONDecoder(parse_constant=_not_json).decode
+
+
+def _has_more_values(body: bytes, most: int) -> bool:
+    """Counts without parsing: each value but the first follows a comma or a bracket outside the strings."""
+
+    def is_over(text: bytes) -> bool:
+        return len(text) > most and sum(map(text.count, (b",", b"[", b"{"))) > most
+
+    if not is_over(body):
+        return False
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return plain.count(b'"') > 4 * most or is_over(b"".join(plain.split(b'"')[::2]))

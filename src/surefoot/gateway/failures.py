@@ -11,14 +11,18 @@ from surefoot.policies import RateLimitExceeded, TokenBudgetExceeded
 class Refusal(errors.SurefootError):
     """An error on its way to the client. `code` is stable, and holds nothing of the request."""
 
-    def __init__(self, status: int, code: str, message: str, *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, *, retry_after: float | None = None, allow: str = ""
+    ) -> None:
         super().__init__(message)
-        self.status, self.code, self.retry_after = status, code, retry_after
+        self.status, self.code, self.retry_after, self._allow = status, code, retry_after, allow
 
     @property
     def headers(self) -> dict[str, str]:
         if self.retry_after is not None:
             return {"retry-after": str(math.ceil(self.retry_after))}
+        if self._allow:
+            return {"allow": self._allow}
         if self.status == 401:
             return {"www-authenticate": "Bearer"}
         # The gateway has made its own attempts, and the SDKs would multiply them.
@@ -69,7 +73,8 @@ def refusal_for(error: Exception) -> Refusal:
                 message = message.replace(option, flag)
             if isinstance(error, errors.ModelError):
                 message = f"The model behind the gateway failed. {message}"
-                if error.status and status < 500 and 400 <= error.status < 500:
+                is_overflow = isinstance(error, errors.ContextLengthError)  # Clients compact only on a 400.
+                if error.status and status < 500 and 400 <= error.status < 500 and not is_overflow:
                     status = error.status
             return Refusal(status, code, message, retry_after=getattr(error, "retry_after", None))
     return Refusal(500, "internal_error", f"The gateway failed ({type(error).__name__}). See its log.")

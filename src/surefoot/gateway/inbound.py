@@ -73,6 +73,18 @@ class Inbound:
         self.foreign: list[str] = []  # What only a server of the same protocol can take.
         self._messages: list[Message] = []
 
+    def headers_from(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """The client's headers that go on to a server of the same protocol."""
+        return {
+            name: value
+            for name in self.relayed_headers
+            if (value := headers.get(name)) and value.isascii() and value.isprintable()
+        }
+
+    def for_model(self, body: JSON) -> JSON:
+        """A body for a server of the same protocol, without what its model would trip over."""
+        return body
+
     def _keep(self, message: Message, original: JSON) -> None:
         self._messages.append(message)
         self.originals[id(message)] = original

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import groupby
 from operator import is_
 from typing import Any
 
 from surefoot.core.errors import BadRequestError
-from surefoot.core.messages import Message
-from surefoot.core.model import Model, ModelWrapper, Request, Settings
+from surefoot.core.messages import Message, Text
+from surefoot.core.model import Request, Settings
 from surefoot.gateway.inbound import JSON, Inbound
 from surefoot.gateway.writer import Writer
-from surefoot.models import Local
 from surefoot.models.wire import dumps
 
 Encode = Callable[[Request], bytes]
@@ -22,13 +21,6 @@ Encode = Callable[[Request], bytes]
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
 _SETTINGS = [item.name for item in fields(Settings) if item.name != "extra"]
 _NO_CACHING = {"cache_control": None}  # Breakpoints are few, and the client's to place.
-
-
-def api_of(model: Model) -> str:
-    """The protocol that a model speaks, if it is one that the gateway speaks."""
-    while isinstance(model, ModelWrapper):
-        model = model.model
-    return "chat" if isinstance(model, Local) else getattr(model, "_api", "")
 
 
 def untranslatable(inbound: Inbound) -> str:
@@ -43,11 +35,7 @@ class Passthrough:
 
     def __init__(self, inbound: Inbound, headers: Mapping[str, str], writer: Writer) -> None:
         self._inbound, self._writer = inbound, writer
-        self._headers = {
-            name: value
-            for name in inbound.relayed_headers
-            if (value := headers.get(name)) and value.isascii() and value.isprintable()
-        }
+        self._headers = inbound.headers_from(headers)
 
     def speaks(self, api: str) -> bool:
         return api == self._inbound.api
@@ -64,7 +52,7 @@ class Passthrough:
         if not self.speaks(api):
             if self._inbound.foreign:  # This is a fallback model, which would answer without it.
                 raise BadRequestError(untranslatable(self._inbound))
-            return encode(request)
+            return encode(_without_late_system(request))
         inbound, asked = self._inbound, self._inbound.request
         dropped = ["model", *(_TOOL_FIELDS if asked.tools and not request.tools else ())]
         has_new_schema = request.output_schema is not asked.output_schema
@@ -89,7 +77,8 @@ class Passthrough:
         # A null says nothing, so it must not undo a default, such as the local model's token limit.
         dropped += [name for name in own if inbound.body.get(name) is None]
         kept = {name: value for name, value in inbound.body.items() if name not in dropped}
-        return dumps(own | kept | {"messages": preamble + self._history(request.messages, encode)})
+        messages = preamble + self._history(request.messages, encode)
+        return dumps(inbound.for_model(own | kept | {"messages": messages}))
 
     def _history(self, messages: Sequence[Message], encode: Encode) -> list[JSON]:
         inbound, asked = self._inbound, self._inbound.request.messages
@@ -107,6 +96,23 @@ class Passthrough:
     def _is_original(self, message: Message) -> bool:
         # A call needs its result beside it.
         return id(message) in self._inbound.originals and not message.calls
+
+
+def _without_late_system(request: Request) -> Request:
+    """Many chat templates take a system message only at the start, so a later one joins the user's turn.
+
+    Moving it to the start instead would spoil the server's cache of the prompt.
+    """
+    if all(message.role != "system" for message in request.messages):
+        return request
+    messages: list[Message] = []
+    for is_said, group in groupby(request.messages, lambda message: message.role in ("user", "system")):
+        run = list(group)
+        if is_said and any(message.role == "system" for message in run):
+            parts = [part for message in run if message.parts for part in (Text("\n\n"), *message.parts)]
+            run = [Message("user", tuple(parts[1:]))]
+        messages += run
+    return replace(request, messages=messages)
 
 
 def _encoded(messages: Sequence[Message], encode: Encode) -> list[JSON]:

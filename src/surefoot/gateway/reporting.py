@@ -22,7 +22,7 @@ _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 class Visit:
     """One request, for the record. `route` is one of the gateway's own, never the client's text."""
 
-    route: str
+    route: str = "other"
     outcome: str = "ok"
     started: float = field(default_factory=perf_counter)
     tally: Tally = field(default_factory=Tally)

@@ -14,6 +14,7 @@ from surefoot.gateway.app import Gateway
 from surefoot.gateway.reporting import log
 
 BACKLOG = 2048
+UNREAD_SECONDS = 60
 KEEP_ALIVE_SECONDS = 75  # Longer than that of clients and load balancers, so that they hang up first.
 
 
@@ -30,6 +31,8 @@ def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         if sys.platform != "win32":  # There it would let two servers share the port.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or a reply that is never read stays in memory for ever.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
         listener.bind(address)
     except (OSError, UnicodeError) as error:
         raise _cannot_listen(host, port, error) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from surefoot.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult
@@ -12,6 +13,8 @@ from surefoot.gateway.sealed import is_sealed, unseal
 
 # Signs thinking that no model signed. A provider would refuse such a block, so it is never sent on.
 UNSIGNED = "surefoot.unsigned"
+# Claude Code opens its prompt with this. It differs in each request, and only Anthropic's API takes it out.
+_BILLING = re.compile(r"\Ax-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
 
 
 class MessagesInbound(Inbound):
@@ -27,7 +30,7 @@ class MessagesInbound(Inbound):
             if role not in ("user", "assistant", "system"):
                 raise invalid(f"{where}role must be user or assistant.")
             (self._assistant if role == "assistant" else self._user)(raw, where)
-        system = [needed(block, "text", str, where) for block, where in blocks(body, "system")]
+        system = [block["text"] for block in _without_billing(body)]
         wanted = optional(optional(body, "output_config", dict) or {}, "format", dict, "output_config.") or {}
         self._accept(
             Request(
@@ -38,6 +41,20 @@ class MessagesInbound(Inbound):
                 output_schema=optional(wanted, "schema", dict, "output_config.format."),
             )
         )
+
+    def for_model(self, body: JSON) -> JSON:
+        if "claude" in str(body.get("model")).lower():
+            return body
+        # The chat templates of other models often refuse a system message after the start.
+        messages = [
+            {"role": "user", "content": raw["content"]} if raw["role"] == "system" else raw
+            for raw in body["messages"]
+            if raw["role"] != "system" or raw.get("content")
+        ]
+        body = body | {"messages": messages}
+        if any(_BILLING.match(block["text"]) for block, _ in blocks(body, "system")):
+            body["system"] = _without_billing(body)
+        return body
 
     def _assistant(self, raw: JSON, place: str) -> None:
         parts: list[Part] = []
@@ -127,6 +144,15 @@ class MessagesInbound(Inbound):
             tool_choice="required" if choice.get("type") == "any" else mode,
             parallel_tool_calls=False if choice.get("disable_parallel_tool_use") else None,
         )
+
+
+def _without_billing(body: JSON) -> list[JSON]:
+    """The blocks of the system prompt."""
+    return [
+        block | {"text": text}
+        for block, where in blocks(body, "system")
+        if (text := _BILLING.sub("", needed(block, "text", str, where)))
+    ]
 
 
 def _spaced(parts: list[Part]) -> tuple[Part, ...]:

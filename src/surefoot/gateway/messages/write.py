@@ -187,7 +187,9 @@ class MessagesWriter(Writer):
     @staticmethod
     def error(refusal: Refusal) -> JSON:
         kind = _TYPES.get(refusal.status, "invalid_request_error" if refusal.status < 500 else "api_error")
-        return {"type": "error", "error": {"type": kind, "message": str(refusal)}}
+        # Claude Code compacts its conversation only on these words.
+        opening = "prompt is too long: " if refusal.code == "context_length_exceeded" else ""
+        return {"type": "error", "error": {"type": kind, "message": f"{opening}{refusal}"}}
 
     def fail(self, refusal: Refusal) -> None:
         self._event(self.error(refusal))
