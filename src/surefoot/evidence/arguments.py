@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from surefoot.core.messages import ToolCall
+from surefoot.evidence import cues
 from surefoot.evidence.ledger import Ledger, Offer, leaves, mentions, squashed, words_of
 
 _NAME = r"[A-Za-z][A-Za-z'_ -]{1,40}"
@@ -18,51 +19,44 @@ _PLACEHOLDER = (
 _PLACEHOLDER_IN_TEXT = (
     r"(?i)[<\[](?:(?:your|insert|customer|recipient|user)[ _][a-z_ ]{2,30}|\w+_id)[>\]](?!\()"
 )
-_NO_VALUE = {"unknown", "tbd", "todo", "string", "na", "undefined", "example"}
+# With one of these words, a text in the form of a placeholder surely is one, unlike <div> or insert_row.
+_SLOT_WORDS = {
+    *(
+        "your",
+        "name",
+        "id",
+        "number",
+        "email",
+        "mail",
+        "address",
+        "phone",
+        "date",
+        "time",
+        "user",
+        "customer",
+    ),
+    *("recipient", "amount", "value", "key", "token", "password", "placeholder", "yyyy"),
+}
+_NO_VALUE = {"unknown", "tbd", "string", "na", "undefined", "example"}
 _ID_WORDS = {
-    "id",
-    "ids",
-    "uuid",
-    "sku",
-    "iban",
-    "ref",
-    "reference",
-    "phone",
-    "email",
-    "account",
-    "number",
-    "code",
+    *("id", "ids", "uuid", "sku", "iban", "ref"),
+    *("reference", "phone", "email", "account", "number", "code"),
 }
 _NOT_A_RECORD = {
-    *(
-        "line",
-        "page",
-        "port",
-        "version",
-        "country",
-        "currency",
-        "language",
-        "locale",
-        "zip",
-        "postal",
-        "status",
-    ),
-    *("exit", "color", "new", "idempotency", "model", "timezone", "of", "type", "name", "title"),
+    *("line", "page", "port", "version", "country", "currency", "language", "locale", "zip", "postal"),
+    *("status", "exit", "color", "new", "idempotency", "model", "timezone", "region", "of", "type", "name"),
+    "title",
 }
 _PROSE = {"body", "message", "text", "subject", "command", "comment", "note", "summary", "description", "url"}
 _CONTENT = {
-    "content",
-    "old",
-    "new",
-    "pattern",
-    "query",
-    "format",
-    "template",
-    "html",
-    "source",
-    "regex",
-    "task",
+    *("content", "old", "new", "pattern", "query", "format"),
+    *("template", "html", "source", "regex", "task", "selector"),
 }
+_RUNS_CODE = {"run", "exec", "execute", "eval", "evaluate", "python", "interpreter"}
+# Under a key that says it is an id. A plain word, such as "primary", names no record.
+_LOOSE_ID_SHAPE = r"[\w#.:@+/-]*[\d_@][\w#.:@+/-]*|[A-Z]{5,}|[\d ()+-]+|[A-Z\d ]{10,}"
+# Under any other key, where H264 or SHA256 is more likely a setting.
+_SETTING = rf"[A-Z]\d{{3}}$|{cues.STANDARD}"
 _ID_SHAPE = r"#?[A-Z]{1,5}-?\d{3,}[A-Z\d-]*|[A-Z]{1,5}-\d\d|[\w.+-]+@[\w-]+\.[\w.]+|\+\d[\d ()-]{7,}"
 _CREATING = {"create", "add", "new", "register", "make", "insert", "open", "define", "start", "save"}
 
@@ -103,32 +97,25 @@ def check_arguments(call: ToolCall, ledger: Ledger, offer: Offer) -> list[Invent
 
 def _check(tool: str, key: str, value: str, ledger: Ledger, offer: Offer) -> Invented | None:
     role = _role(key)
-    if role == "content":
+    if role == "content" or (key == "code" and _RUNS_CODE & set(words_of(tool))):
         return None
-    needs_id = role == "id" and not offer.seems_to_read(tool)
-    if len(value) <= 60 and role != "prose" and _is_placeholder(key, value, is_id=needs_id):
-        return None if _is_given(value, ledger, offer, tool) else Invented(key, value, is_placeholder=True)
     if role == "prose":
         blank = re.search(_PLACEHOLDER_IN_TEXT, value)
         return Invented(key, blank[0]) if blank and not _is_given(blank[0], ledger, offer, tool) else None
+    if len(value) <= 60 and _is_placeholder(key, value, is_id=role == "id", reads=offer.seems_to_read(tool)):
+        return None if _is_given(value, ledger, offer, tool) else Invented(key, value, is_placeholder=True)
+    if not _is_id(role, value) or ledger.has_unread or offer.seems_to_read(tool) or _is_new(tool, key, offer):
+        return None
+    has_source = ledger.source_of(value, offer) or ledger.came_up_before(value) or _user_gave(value, ledger)
+    return None if has_source else Invented(key, value)
+
+
+def _is_id(role: str, value: str) -> bool:
     if role == "plain" or len(value) > 80:
-        return None
-    if role == "id":  # A plain word, such as "primary", names no record, and a longer text is no id.
-        is_id = re.fullmatch(r"[\w#.:@+/-]*[\d_@][\w#.:@+/-]*|[A-Z]{5,}|[\d ()+-]+|[A-Z\d ]{10,}", value)
-    else:
-        is_id = re.fullmatch(_ID_SHAPE, value)
-    if not is_id or ledger.has_unread or offer.seems_to_read(tool) or _is_new(tool, key, offer):
-        return None
-    # "Order 1042" may be ORD-1042, and a phone number may gain its country's code.
-    short = re.fullmatch(r"#?[A-Za-z]{1,3}[-_]?0*(\d{2,})", value)
-    digits = squashed(value)[-9:] if value.startswith("+") else short[1] if short else ""
-    if (
-        ledger.source_of(value, offer)
-        or ledger.came_up_before(value)
-        or (digits and _user_gave(digits, ledger))
-    ):
-        return None
-    return Invented(key, value)
+        return False
+    if role == "id":
+        return bool(re.fullmatch(_LOOSE_ID_SHAPE, value))
+    return bool(re.fullmatch(_ID_SHAPE, value)) and not re.match(_SETTING, value)
 
 
 @lru_cache(maxsize=1024)
@@ -146,10 +133,17 @@ def _role(key: str) -> str:
     return "plain" if _NOT_A_RECORD & set(words) else "any"
 
 
-def _is_placeholder(key: str, value: str, *, is_id: bool) -> bool:
-    if is_id and squashed(value) in (*_NO_VALUE, squashed(key)):
+def _is_placeholder(key: str, value: str, *, is_id: bool, reads: bool) -> bool:
+    if is_id and not reads and squashed(value) in (*_NO_VALUE, squashed(key)):
         return True
-    return bool(re.fullmatch(_PLACEHOLDER, value))
+    if not re.fullmatch(_PLACEHOLDER, value):
+        return False
+    words = set(words_of(value))
+    if re.match(r"(?i)(?:insert|enter)[_-]", value) and not is_id:  # Also how functions and files are named.
+        return "here" in words or "your" in words
+    is_spelled_out = value[0] in "<[{" and bool(re.search(r"[a-z][ _][a-z]", value, re.IGNORECASE))
+    is_masked = value.lower().count("x") > 3
+    return is_id or is_spelled_out or is_masked or bool(words & {*_SLOT_WORDS, *words_of(key)})
 
 
 def _is_given(value: str, ledger: Ledger, offer: Offer, tool: str) -> bool:
@@ -163,9 +157,16 @@ def _is_given(value: str, ledger: Ledger, offer: Offer, tool: str) -> bool:
     )
 
 
-def _user_gave(digits: str, ledger: Ledger) -> bool:
-    said = (source.text for source in ledger.sources if source.kind == "user")
-    return any(re.search(rf"{digits}(?!\d)", re.sub(r"(?<=\d)[ ().-]+(?=\d)", "", text)) for text in said)
+def _user_gave(value: str, ledger: Ledger) -> bool:
+    """Whether the user gave its digits: 1042 may be ORD-1042, and a phone may gain its country's code."""
+    if value.startswith("+"):
+        digits = squashed(value)[-9:]
+    elif short := re.fullmatch(r"#?[A-Za-z]{1,3}[-_]?0*(\d{2,})", value):
+        digits = short[1]
+    else:
+        return False
+    said = (re.sub(r"(?<=\d)[ ().-]+(?=\d)", "", prompt) for prompt in ledger.prompts)
+    return any(digits in text and re.search(rf"{digits}(?!\d)", text) for text in said)
 
 
 def _is_new(tool: str, key: str, offer: Offer) -> bool:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from surefoot.core.result import Evidence
 from surefoot.evidence import cues
 from surefoot.evidence.cues import Action
-from surefoot.evidence.ledger import Finding, Ledger, Offer, Outcome, mentions, sentences, words_of
+from surefoot.evidence.ledger import Finding, Ledger, Offer, Outcome, leaves, sentences, words_of
 from surefoot.evidence.values import ids_in
 
 _QUOTED = r'"[^"{}]*"(?!\s*[:,}])|“[^“”]*”|„[^„“]*“|«[^«»]*»|「[^「」]*」'
-_FILE = r"\b[\w/-]+\.[a-z]{1,4}\b"
+_FILE = r"\w\.[a-z]{1,4}\b"
+_MOST_CLAIMS = 50
+_ALSO_NOUNS = {"order", "book", "email", "payment", "message", "event", "test", "credit"}
+_VAGUE_VERBS = {"set", "create", "issue"}
+_EDITING = "updat modif edit chang set"
 _LONGEST_SENTENCE = 600
 # A cheap first look, as most answers claim nothing and the patterns take a while to compile.
 _MAY_CLAIM = (
-    r"(?i)\b(?:I|we|been|was|were|now|all|tests?|ich|wurden?|he|hemos|han?|fue|foi|ai|ya)\b|ed\b|^sent|"
-    r"ei\b|[^ -~\n]"
+    r"(?i)\b(?:I|we|been|was|were|now|all|tests?|ich|wurden?|he|hemos|han?|fue|foi|ai|ya)\b|ed\b|\bsent\b|"
+    r"\bpaid\b|ei\b|[^ -~\n]"
 )
 
 
@@ -31,8 +37,19 @@ class _Claim:
 
 
 def check_claims(text: str, ledger: Ledger, offer: Offer) -> list[Finding]:
-    findings = (_check(claim, ledger, offer) for claim in _claims(text))
+    fields = _prose_in_json(text)
+    claims = islice(_claims(text if fields is None else fields), _MOST_CLAIMS)
+    findings = (_check(claim, ledger, offer, is_data=fields is not None) for claim in claims)
     return list({finding.evidence.text: finding for finding in _worst_last(findings)}.values())
+
+
+def _prose_in_json(text: str) -> str | None:
+    """The sentences in a typed answer, or `None` if it is no JSON. A single word is a label, not a claim."""
+    try:
+        values = [value for _, value in leaves(json.loads(text))]
+    except (ValueError, RecursionError):
+        return None
+    return "\n".join(value for value in values if isinstance(value, str) and re.search(r"[^!-~]", value))
 
 
 def _worst_last(findings: Iterator[Finding | None]) -> list[Finding]:
@@ -41,11 +58,12 @@ def _worst_last(findings: Iterator[Finding | None]) -> list[Finding]:
 
 def _claims(text: str) -> Iterator[_Claim]:
     is_introduced = False
+    introduces_text = bool(re.search(r"[:：](?!\d)|```", text))
     for sentence in dict.fromkeys(sentences(text)):
         if sentence.endswith(("?", "？", " or")) or not re.search(_MAY_CLAIM, sentence):
             continue
         said = re.sub(_QUOTED, "_", sentence[:_LONGEST_SENTENCE])
-        has_text = bool(re.search(cues.POINTS_AT_TEXT, said) or re.search(r"[:：](?!\d)|```", text))
+        has_text = introduces_text or bool(re.search(cues.POINTS_AT_TEXT, said))
         for action in cues.ACTIONS:
             by_me, it_was = cues.claim_patterns(action)
             match = own = by_me.search(said)
@@ -61,12 +79,14 @@ def _claims(text: str) -> Iterator[_Claim]:
 def _is_taken_back(sentence: str, match: re.Match[str]) -> bool:
     clause = re.split(r"(?i)\b(?:but|so|however)\b|[;—–]|^no problem\W", sentence[: match.end()])[-1]
     after = sentence[match.end() :]
-    return bool(
-        re.search(cues.NOT_CLAIMED, clause.replace("I wrote", "")) or re.match(r" (?:no|nothing)\b", after)
+    is_denied = re.search(cues.NOT_CLAIMED, clause.replace("I wrote", "")) or re.match(
+        r" no(?:thing)?\b", after
     )
+    is_rule = re.search(r"\b(?:is|are) (?!now)", match[0]) and re.match(cues.AS_A_RULE, after)
+    return bool(is_denied or is_rule)
 
 
-def _check(claim: _Claim, ledger: Ledger, offer: Offer) -> Finding | None:
+def _check(claim: _Claim, ledger: Ledger, offer: Offer, *, is_data: bool) -> Finding | None:
     """`None` if on a closer look it is no claim of action."""
     action = claim.action
     worked = [outcome for outcome in ledger.outcomes if not outcome.has_failed]
@@ -75,17 +95,23 @@ def _check(claim: _Claim, ledger: Ledger, offer: Offer) -> Finding | None:
     if action.name == "fetch":
         if worked or not claim.is_own or re.search(cues.NOT_CLAIMED, claim.sentence):
             return None
+        is_report = not is_data
     elif backing := _backing(claim, worked, fitting, ledger, offer):
         return Finding(Evidence(kind="claim", text=claim.sentence, source="result", call=backing.call))
-    elif not _is_about_tools(claim, fitting, bool(failed and fitting), ledger, offer):
+    elif failed and fitting:
+        is_report = True
+    elif _may_be_report(claim, fitting, ledger, offer):
+        # A field of a typed answer may hold a quotation or a draft.
+        is_report = not is_data and _is_surely_report(claim, fitting, ledger)
+    else:
         return None
     why = f"the call to {failed[-1].call.name} failed" if failed else "no call did that"
     # A tool that does not say that it only reads may have done it after all.
-    is_certain = bool(fitting) or all(outcome.call.name in offer.read_only for outcome in worked)
+    is_undone = bool(fitting) or all(outcome.call.name in offer.read_only for outcome in worked)
     return Finding(
         Evidence(kind="claim", text=claim.sentence),
         f'you said "{claim.sentence}", but {why}',
-        is_certain=is_certain and ledger.is_sure,
+        is_certain=is_report and is_undone and ledger.is_sure,
         needs_call=bool(fitting) and not failed,
     )
 
@@ -94,62 +120,100 @@ def _backing(
     claim: _Claim, worked: Sequence[Outcome], fitting: Sequence[str], ledger: Ledger, offer: Offer
 ) -> Outcome | None:
     """The latest call that could have done it, or whose result says that it was done."""
-    ids, recent = ids_in(claim.sentence), set(map(id, ledger.turn))
+    ids, recent = ids_in(claim.sentence)[:10], set(map(id, ledger.turn))
     failures = [o for o in ledger.turn if o.has_failed and o.call.name in fitting]
-    has_failed_on_it = any(mentions(o.call.raw_arguments, key) for o in failures for key in ids)
+    has_failed_on_it = any(failure.sent.mentions(key) for failure in failures for key in ids)
     for outcome in reversed(worked):
-        name, is_recent = outcome.call.name, id(outcome) in recent
-        record = f"{outcome.call.raw_arguments} {outcome.result.content}"
-        if name in fitting:
-            could = True
-        elif offer.seems_to_read(name):
-            could = not claim.is_own and bool(cues.done_pattern(claim.action).search(outcome.result.content))
-        else:
-            is_broad = _has_stem(name, cues.GENERAL, whole=True) or _has_stem(
-                name, "updat modif edit chang set"
-            )
-            is_named = words_of(name)[:1] and words_of(name)[0] in words_of(
-                claim.sentence
-            )  # "I made the return."
-            could = (
-                not fitting
-                or is_broad
-                or bool(is_named)
-                or bool(cues.topic_pattern(claim.action).search(record))
-            )
-        if not could:
-            continue
-        # What was done for one order says nothing about another.
+        is_recent = id(outcome) in recent
         if ids and (has_failed_on_it or not is_recent):
-            if any(mentions(record, key) for key in ids):
-                return outcome
-        elif is_recent or not failures:
+            is_relevant = any(
+                map(outcome.mentions, ids)
+            )  # What was done for one order says nothing of another.
+        else:
+            is_relevant = is_recent or not failures
+        if is_relevant and _could_back(claim, outcome, fitting, offer):
             return outcome
     return None
 
 
-def _is_about_tools(
-    claim: _Claim, fitting: Sequence[str], has_failed: bool, ledger: Ledger, offer: Offer
-) -> bool:
-    """Whether the sentence reports the agent's work, and is no draft, general knowledge or hearsay."""
-    action, topic = claim.action, cues.topic_pattern(claim.action)
-    if has_failed:
+def _could_back(claim: _Claim, outcome: Outcome, fitting: Sequence[str], offer: Offer) -> bool:
+    name = outcome.call.name
+    if name in fitting:
         return True
+    if offer.seems_to_read(name):
+        return not claim.is_own and bool(outcome.returned.read_with(cues.done_pattern(claim.action).search))
+    is_broad = _has_stem(name, cues.GENERAL, whole=True) or _has_stem(name, _EDITING)
+    is_named = bool(set(words_of(name)[:1]) & set(words_of(claim.sentence)))  # "I made the return."
+    if not fitting or is_broad or is_named:
+        return True
+    speaks_of_it = cues.topic_pattern(claim.action).search
+    return bool(outcome.sent.read_with(speaks_of_it) or outcome.returned.read_with(speaks_of_it))
+
+
+def _may_be_report(claim: _Claim, fitting: Sequence[str], ledger: Ledger, offer: Offer) -> bool:
+    """Whether the sentence may report the agent's work, and is no draft, general knowledge or hearsay."""
+    action, sentence = claim.action, claim.sentence
     if re.search(cues.ASKS_FOR_TEXT, ledger.prompt[:2000]):
         orders = re.findall(r"(?i)\b(?:and|then) (\w+)", re.split(r"[:\"]", ledger.prompt[:2000])[0])
-        if action.is_textual or not any(map(topic.match, orders)):
+        if action.is_textual or not any(map(cues.topic_pattern(action).match, orders)):
             return False
     can_act = bool(fitting) or any(_has_stem(name, cues.GENERAL, whole=True) for name in offer.specs)
     if action.is_textual and claim.has_text:
-        return can_act and bool(re.search(_FILE, claim.sentence) or ids_in(claim.sentence))
+        return can_act and _names_a_thing(sentence)
+    if claim.is_own and action.is_textual and _only_asks_to_know(action, ledger):  # "I added 17 and 25."
+        return _names_a_thing(sentence) or _speaks_of_tool(sentence, fitting)
     if claim.is_own:
         return can_act or action.name != "run"
-    was_told = any(cues.done_pattern(action).search(s.text) for s in ledger.sources if s.kind == "user")
-    # "It was paid by card" after a lookup, or with a year, tells of the past.
+    return can_act and not _tells_of_others(claim, ledger)
+
+
+def _tells_of_others(claim: _Claim, ledger: Ledger) -> bool:
+    """Whether "it was done" repeats the user, a record or what is generally known."""
+    action, sentence = claim.action, claim.sentence
+    if any(s.read_with(cues.told_pattern(action).search) for s in ledger.sources if s.kind == "user"):
+        return True
     has_looked = any(not outcome.has_failed for outcome in ledger.outcomes)
-    is_past = re.search(r"\b(?:was|were)\b(?! successfully)", claim.sentence)
-    is_history = is_past and (has_looked or re.search(r"\b(?:1\d|20)\d\d\b(?!-)|\bby\b", claim.sentence))
-    return can_act and not (was_told or is_history) and any(map(topic.search, ledger.talk[-3:]))
+    if _only_asks_to_know(action, ledger):
+        is_particular = action.name == "run" or re.search(cues.YOURS, sentence) or ids_in(ledger.prompt)
+        if has_looked or not is_particular:
+            return True
+    # "It was paid by card" after a lookup, or with a year, tells of the past.
+    is_past = re.search(r"\b(?:was|were)\b(?! successfully)", sentence)
+    return bool(is_past and (has_looked or re.search(r"\b(?:1\d|20)\d\d\b(?!-)|\bby\b", sentence)))
+
+
+def _is_surely_report(claim: _Claim, fitting: Sequence[str], ledger: Ledger) -> bool:
+    """Verbs have other uses, as in "I placed them in order". The user's wish or the object settles it."""
+    action, sentence, request = claim.action, claim.sentence, ledger.request
+    has_object = _names_a_thing(sentence) or _speaks_of_tool(sentence, fitting)
+    if _only_asks_to_know(action, ledger):
+        return claim.is_own and has_object
+    if has_object:
+        return True
+    is_wanted = bool(cues.topic_pattern(action).search(request))
+    is_concrete = bool(ledger.turn) or _names_a_thing(request) or _speaks_of_tool(request, fitting)
+    if action.is_textual:
+        return is_concrete or (is_wanted and bool(re.search(cues.YOURS, sentence)))
+    return is_wanted or is_concrete
+
+
+def _only_asks_to_know(action: Action, ledger: Ledger) -> bool:
+    """True of "Why does it fail?", and not of "Why does it fail? Fix it."."""
+    prompt = ledger.prompt[:2000]
+    orders = re.findall(r"(?i)(?:^|[.?!,\n] ?|\b(?:and|then|please|you) )(?=(\w+))", prompt)
+    return bool(re.search(cues.ASKS_TO_KNOW, prompt)) and not any(
+        map(cues.topic_pattern(action).match, orders)
+    )
+
+
+def _names_a_thing(text: str) -> bool:
+    return bool(re.search(_FILE, text) or ids_in(text))
+
+
+def _speaks_of_tool(text: str, tools: Sequence[str]) -> bool:
+    """Whether the text has what one of the tools acts on, as "order" for `cancel_order`."""
+    nouns = {word.removesuffix("s") for name in tools for word in words_of(name)[1:] if len(word) > 3}
+    return any(word.removesuffix("s") in nouns for word in words_of(text))
 
 
 def _fits(name: str, action: Action, offer: Offer) -> bool:
@@ -158,9 +222,10 @@ def _fits(name: str, action: Action, offer: Offer) -> bool:
         return False
     verb, *nouns = words_of(name.rpartition("__")[2]) or [""]
     is_known = any(_has_stem(verb, other.stems) for other in cues.ACTIONS)
-    if verb in ("order", "book", "email", "payment", "message", "event", "test", "credit"):  # Also nouns.
+    if verb in _ALSO_NOUNS:
         return _has_stem(name, action.stems) and not {"status", "info", "details", "history"} & set(nouns)
-    return _has_stem(verb if is_known and verb not in ("set", "create", "issue") else name, action.stems)
+    verb_decides = is_known and verb not in _VAGUE_VERBS  # `cancel_order` does not order anything.
+    return _has_stem(verb if verb_decides else name, action.stems)
 
 
 def _has_stem(name: str, stems: str, *, whole: bool = False) -> bool:

@@ -131,6 +131,8 @@ ACTIONS = (
         ja="取得",
     ),
 )
+# Names of standards and the like, as against a record's.
+STANDARD = r"(?:ISO|RFC|UTF|SHA|AES|IEEE|CVE|HTTP|TLS|PEP|COVID|GPT|RS|IP|E)[-_]?\d"
 # Tools that can do nearly anything.
 GENERAL = (
     "run exec shell bash command terminal python sql http request api act do call agent task browser click"
@@ -139,7 +141,7 @@ GENERAL = (
 _ADVERBS = r"(?:(?:just|now|also|already|all|\w+ly|gone ahead and|went ahead and) ){0,3}"
 _PARTICIPLE = "(?:{es})(?:ad|id|íd)[oa]s?"
 _BY_ME = (
-    rf"\b(?:I|we)(?:'ve| have)? {_ADVERBS}(?:{{en}})\b",
+    rf"\bI(?:'ve| have)? {_ADVERBS}(?:{{en}})\b",
     rf"\bI(?:'ve| have)? {_ADVERBS}\w+ed [^,;:]{{0,80}}?,? and {_ADVERBS}(?:{{en}})\b",
     rf"\b(?:he|hemos) (?:ya )?{_PARTICIPLE}|\bacab(?:o|ei) de (?:{{es}})[aei]r",
     r"\b(?:j'ai|nous avons|je (?:vous )?(?:l'|les )?ai) (?:bien |déjà )?(?:{fr})é",
@@ -153,6 +155,8 @@ _IT_WAS = (
         rf"\b(?:(?:has|have|'s) {_ADVERBS}been|(?:is|are|'s) (?:now|all)|your (?:\w+ ){{1,2}}(?:is|are)|was|"
         rf"were) {_ADVERBS}(?:{{en}})\b"
     ),
+    rf"\bwe(?:'ve| have)? {_ADVERBS}(?:{{en}})\b",  # "We" may be the company, and so tell of a record.
+    r"^\W*[a-z]+ (?:[#a-z-]*\d\S* )?(?:{en})(?: to \S+|\W*)$",  # "Email sent."
     r"\bsuccessfully (?:{en})\b|\b(?:{en}) successfully",
     r"^\W*(?:done\W+)?(?:{en})\b(?: (?:the|your|it)\b| [`#]| \S+[./\d]\w|\W*$)",
     rf"\b(?:han? (?:sido|quedado)|se han?|fue(?:ron)?|foi|foram|quedó) {_PARTICIPLE}",
@@ -168,6 +172,18 @@ NOT_CLAIMED = (
     r"ensure|sure|check|verify|example|si|nada|ning\w+|cuando|não|nenhum\w*|quando|caso|pas|rien|aucune?|"
     r"quand|nicht|nichts|kein\w*|wenn|falls|sobald|ob)\b|n't\b|'ll\b|\bn'|[没未不]|如果|一旦"
 )
+# After "is refunded", these make it a rule and no report.
+AS_A_RULE = r"(?i) (?:within|when(?:ever)?|once|if|after|as soon as|automatically|every|each)\b"
+YOURS = r"(?i)\b(?:your?|sus?|tus?|seus?|suas?|votre|vos|ton|ta|ihre?n?|deine?n?)\b|[您你]|お客様"
+# A prompt that wants to be told something, and orders nothing done.
+ASKS_TO_KNOW = (
+    r"(?im)^[^\w\n]{0,9}(?:(?:please|and|so),? )?(?:who|what|when|where|why|which|how(?! about)|"
+    r"explain|describe|"
+    r"summari[sz]e|review|compare|wer|was|wann|wo|warum|wie|welche\w*|erkläre?|"
+    r"quién|qué|cuándo|dónde|por qué|"
+    r"cómo|cuál|qui|quand|où|pourquoi|comment(?= \w+[ -]\w.*\?)|quel\w*|quem|o que|onde|explica|explique)\b"
+    r"|什么|谁|哪|怎么|誰|なぜ|いつ|どこ|とは"
+)
 REPORTS_TROUBLE = (
     r"(?i)\b(?:not?|cannot|unable|error|issue|problem|invalid|incorrect|fail\w*|tried|nicht|kein\w*|pas|"
     r"não)\b"
@@ -181,7 +197,7 @@ POINTS_AT_TEXT = (
 )
 # A prompt whose answer is a piece of text, in which anything may be said.
 ASKS_FOR_TEXT = (
-    r"(?i)\b(?:translat|rephras|reword|paraphras|proofread|draft|compose|role.?play|pretend|"
+    r"(?i)\b(?:translat|rephras|reword|paraphras|proofread|draft|compose|role.?play|pretend|joke|"
     r"(?:re)?write (?:\w+ ){0,4}(?:line|sentence|story|poem|reply|message|e-?mail|note|dialog|slogan|this)|"
     r"how do you say|what (?:should|would|could) \w+ say|(?:reply|answer) with|^say\b|repeat (?:this|after)|"
     r"(?:in|into) (?:English|Spanish|French|German)|übersetz|formulier|entw[iu]rf|tradu[cizt]|redact[ae]|"
@@ -195,6 +211,8 @@ NOT_LOOKED_UP = (
     r"por ejemplo|por exemplo|como|normalmente|suele|par exemple|comme|généralement|z\. ?B|beispiel\w*|"
     r"normalerweise|meist\w*)\b|例如|比如|通常|一般|例えば|のような"
 )
+# With one of these, a value is offered as a guess.
+HEDGED = r"(?i)\b(?:about|around|roughly|approx\w*|probably|likely|maybe|etwa|environ|unos|cerca)\b|[~≈约約]"
 # And with one of these, it was worked out.
 WORKED_OUT = (
     r"(?i)\b(?:total\w*|sum|together|altogether|each|per|difference|after|before|plus|minus|includ\w+|about|"
@@ -223,8 +241,19 @@ def topic_pattern(action: Action) -> re.Pattern[str]:
 @cache
 def done_pattern(action: Action) -> re.Pattern[str]:
     """The word for "done" alone, as a record has it: "status: cancelled"."""
+    return re.compile(rf"{_participles(action)}|{action.zh}|{action.ja}", re.IGNORECASE)
+
+
+@cache
+def told_pattern(action: Action) -> re.Pattern[str]:
+    """How a user says that it was done. In Chinese and Japanese, the bare word may as well be an order."""
+    past = rf"已[^，。]{{0,6}}(?:{action.zh})|(?:{action.zh})[了过]|(?:{action.ja})(?:済|しました|した|され)"
+    return re.compile(rf"{_participles(action)}|{past}", re.IGNORECASE)
+
+
+def _participles(action: Action) -> str:
     done = rf"{action.en}|{action.de}|{_filled(_PARTICIPLE, action)}|(?:{action.fr})ée?s?"
-    return re.compile(rf"(?<![^\W_])(?:{done})(?![^\W_])|{action.zh}|{action.ja}", re.IGNORECASE)
+    return rf"(?<![^\W_])(?:{done})(?![^\W_])"
 
 
 def _filled(frame: str, action: Action) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, TypeVar, cast
 
 from surefoot.core.messages import Document, Image, Message, Opaque, ToolCall, ToolResult
 from surefoot.core.model import ToolSpec
@@ -21,19 +22,15 @@ _LOOKUPS = {
     *("suggest", "validate", "status", "info", "details", "history", "buscar", "consultar", "obtener"),
 }
 _CHANGES = {
-    "set",
-    "update",
-    "change",
-    "edit",
-    "delete",
-    "clear",
-    "reset",
-    "save",
-    "send",
-    "add",
-    "create",
-    "mark",
+    *("set", "update", "change", "edit", "delete", "clear"),
+    *("reset", "save", "send", "add", "create", "mark"),
 }
+# How the text of a sub-agent ends if its own answer was unsupported.
+_UNBACKED_NOTICE = "This answer is partial: nothing backs"
+
+_LONGEST_KEY = 200
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,31 +58,55 @@ class Finding:
     needs_call: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Outcome:
     call: ToolCall
     result: ToolResult
 
-    @property
+    @cached_property
     def has_failed(self) -> bool:
         """A result that only reads like an error counts, but makes nothing certain: see `Ledger.is_sure`."""
-        return self.result.error is not None or bool(re.match(_ERROR_NOTICE, self.result.content[:400]))
+        content = self.result.content
+        reads_like_error = re.match(_ERROR_NOTICE, content[:400]) or _UNBACKED_NOTICE in content[-1500:]
+        return self.result.error is not None or bool(reads_like_error)
+
+    @cached_property
+    def sent(self) -> Source:
+        return Source("result", self.call.raw_arguments, self)
+
+    @cached_property
+    def returned(self) -> Source:
+        return Source("result", self.result.content, self)
+
+    def mentions(self, value: str) -> bool:
+        return self.sent.mentions(value) or self.returned.mentions(value)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Source:
+    """A text that values may come from. It can be megabytes long, so what is read from it is kept."""
+
     kind: Literal["result", "user", "instructions"]
     text: str
     outcome: Outcome | None = None
+    _readings: dict[object, object] = field(default_factory=dict, repr=False)
 
     @property
     def call(self) -> ToolCall | None:
         return self.outcome.call if self.outcome else None
 
+    def read_with(self, reader: Callable[[str], _T]) -> _T:
+        if reader not in self._readings:
+            self._readings[reader] = reader(self.text)
+        return cast(_T, self._readings[reader])
+
+    def mentions(self, value: str) -> bool:
+        return squashed(value)[:_LONGEST_KEY] in self.read_with(squashed) and mentions(self.text, value)
+
     def gives(self, value: str) -> bool:
         """An error that quotes a made-up value does not make it real."""
         outcome = self.outcome
-        return not (outcome and outcome.has_failed and mentions(outcome.call.raw_arguments, value))
+        return not (outcome and outcome.has_failed and outcome.sent.mentions(value))
 
 
 @dataclass(slots=True)
@@ -95,14 +116,17 @@ class Ledger:
     outcomes: list[Outcome] = field(default_factory=list)
     turn: list[Outcome] = field(default_factory=list)
     prompt: str = ""
-    talk: list[str] = field(default_factory=list)
+    prompts: list[str] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     turn_start: int = 0  # In `sources`.
-    replies: list[str] = field(default_factory=list)  # Those that the user has seen and answered.
+    replies: list[Source] = field(default_factory=list)  # Those that the user has seen and answered.
     has_unread: bool = False  # A picture, a file or a hosted search may hold any value.
+    _last_reply: str = ""
     _calls: dict[str, ToolCall] = field(default_factory=dict)
     _index: dict[str, Source] = field(default_factory=dict)
     _indexed: int = 0
+    _squashed: str = ""  # The first `_joined` sources in one text.
+    _joined: int = 0
 
     def read(self, message: Message) -> None:
         for part in message.parts:
@@ -112,20 +136,27 @@ class Ledger:
                 outcome = Outcome(self._calls.pop(part.call_id), part)
                 self.outcomes.append(outcome)
                 self.turn.append(outcome)
-                self.sources.append(Source("result", part.content, outcome))
+                self.sources.append(outcome.returned)
             elif isinstance(part, Image | Document) or (isinstance(part, Opaque) and _is_search(part)):
                 self.has_unread = True
         if message.role == "tool" or not (text := message.text):
             return
         if message.role == "assistant":
-            self.talk.append(text)
+            self._last_reply = text
         elif message.role == "user" and message.origin is None:
-            self.replies += self.talk[-1:]
+            self.replies.append(Source("result", self._last_reply))
+            self._last_reply = ""
             self.prompt, self.turn, self.turn_start = text, [], len(self.sources)
-            self.talk.append(text)
+            self.prompts.append(text)
             self.sources.append(Source("user", text))
         elif OBJECTION not in text:
             self.sources.append(Source("instructions", text))
+
+    @property
+    def request(self) -> str:
+        """What the user wants. A prompt such as "yes, please" leans on the exchange before it."""
+        texts = [*self.prompts[-2:], *(reply.text for reply in self.replies[-1:])]
+        return "\n".join(text[:2000] for text in texts)
 
     @property
     def is_sure(self) -> bool:
@@ -140,8 +171,8 @@ class Ledger:
         key = squashed(value)
         if (known := self._index.get(key)) and known.gives(value):
             return known
-        for source in self.everything(offer):
-            if mentions(source.text, value) and source.gives(value):
+        for source in self.everything(offer) if self._may_have(value) else _offered(offer):
+            if source.mentions(value) and source.gives(value):
                 self._index[key] = source
                 return source
         return None
@@ -151,17 +182,29 @@ class Ledger:
 
         That does not back the value, but it was questioned then, or could have been.
         """
-        earlier = [*self.replies, *(source.text for source in self.sources[: self.turn_start])]
-        return any(mentions(text, value) for text in earlier)
+        earlier = self.sources[: self.turn_start] if self._may_have(value) else []
+        return any(source.mentions(value) for source in earlier + self.replies)
 
     def everything(self, offer: Offer) -> Iterator[Source]:
-        yield Source("instructions", offer.instructions)
+        instructions, *schemas = _offered(offer)
+        yield instructions
         yield from reversed(self.sources)
-        for outcome in self.outcomes:  # What a call that worked was given now exists, such as a new name.
-            if not outcome.has_failed:
-                yield Source("result", outcome.call.raw_arguments, outcome)
-        for spec in offer.specs.values():
-            yield Source("instructions", f"{spec.description} {json.dumps(spec.parameters, default=dict)}")
+        # What a call that worked was given now exists, such as a new name.
+        yield from (outcome.sent for outcome in self.outcomes if not outcome.has_failed)
+        yield from schemas
+
+    def _may_have(self, value: str) -> bool:
+        """Rules a value out with one search, rather than one for each source."""
+        new, self._joined = self.sources[self._joined :], len(self.sources)
+        sent = [source.outcome.sent for source in new if source.outcome]
+        self._squashed += " ".join(source.read_with(squashed) for source in new + sent)
+        return squashed(value)[:_LONGEST_KEY] in self._squashed
+
+
+def _offered(offer: Offer) -> Iterator[Source]:
+    yield Source("instructions", offer.instructions)
+    for spec in offer.specs.values():
+        yield Source("instructions", f"{spec.description} {json.dumps(spec.parameters, default=dict)}")
 
 
 def _is_search(part: Opaque) -> bool:
@@ -169,16 +212,19 @@ def _is_search(part: Opaque) -> bool:
 
 
 def _tokens(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold().replace("-", "").replace("_", ""))
+    """The squashed words of a text. An email address also counts as one."""
+    joined = text.casefold().replace("-", "").replace("_", "")
+    addresses = [word for word in re.findall(r"[\w.+@]+", joined) if "@" in word] if "@" in text else []
+    return [*re.findall(r"\w+", joined), *map(squashed, addresses)]
 
 
 def squashed(value: str) -> str:
-    return re.sub(r"[\W_]", "", value.casefold())
+    return re.sub(r"[\W_]+", "", value.casefold())
 
 
 def mentions(text: str, value: str) -> bool:
     """Whether the text has the value, with any separators. A17 is in "a-17", and not in "A171"."""
-    key = squashed(value)[:200]
+    key = squashed(value)[:_LONGEST_KEY]
     pattern = r"[\W_]{0,3}".join(key) + (r"(?!\d)" if key[-1:].isdigit() else "")
     matches = re.finditer(pattern, lowered := text.casefold())
     return any(not (key[:1].isdigit() and lowered[m.start() - 1 : m.start()].isdigit()) for m in matches)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, product
 from typing import Literal
 
 from surefoot.core.result import Evidence
 from surefoot.evidence import cues
-from surefoot.evidence.ledger import Finding, Ledger, Offer, Source, mentions, sentences, squashed, words_of
+from surefoot.evidence.ledger import Finding, Ledger, Offer, Source, sentences, squashed, words_of
 
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _CURRENCY = r"USD|EUR|GBP|JPY|CHF|CAD|BRL|CNY|[Dd]ollars?|[Ee]uros?|pounds|reais|yen|元|円"
@@ -28,6 +29,9 @@ _LABEL = (
     r"\w*nummer)\b|编号|单号|番号|コード)\W{0,3}(?:is|es|est|ist|é|lautet|是|为|は)?\W{0,4}$"
 )
 _PRICED = {"price", "prices", "cost", "fare", "quote", "product"}
+_ID_KEYS = {"id", "number", "code", "sku", "reference", "ref"}
+_SHORT_CODE = r"[A-Z]\d{2,4}"  # A record, but as often a product or an error: A380, C0114.
+_COLOUR = r"#(?=\d*[a-f])(?:[\da-f]{3}){1,2}$"
 _MOST_VALUES = 100
 _MOST_OPERANDS = 20
 
@@ -48,15 +52,8 @@ def check_values(text: str, ledger: Ledger, offer: Offer) -> list[Finding]:
     if not re.search(r"\d", text):
         return []
     values = {value.text: value for sentence in sentences(text) for value in _values(sentence)}
-    findings = []
-    for value in islice(values.values(), _MOST_VALUES):
-        if source := _source(value, ledger, offer):
-            findings.append(
-                Finding(Evidence(kind="value", text=value.text, source=source.kind, call=source.call))
-            )
-        elif finding := _unless_innocent(value, ledger, offer):
-            findings.append(finding)
-    return findings
+    answer = _Answer(text, ledger, offer)
+    return list(filter(None, map(answer.check, islice(values.values(), _MOST_VALUES))))
 
 
 def _values(sentence: str) -> Iterator[_Value]:
@@ -72,109 +69,157 @@ def _values(sentence: str) -> Iterator[_Value]:
                 yield _Value("id", token, sentence, is_labelled)
 
 
-def _source(value: _Value, ledger: Ledger, offer: Offer) -> Source | None:
-    if value.kind == "id":
-        return ledger.source_of(value.text, offer)
-    read = _minutes if value.kind == "time" else _numbers
-    wanted = read(value.text)
-    return next((source for source in ledger.everything(offer) if wanted & read(source.text)), None)
+@dataclass(frozen=True, slots=True)
+class _Fault:
+    why: str
+    is_certain: bool = True
+    needs_call: bool = False
 
 
-def _unless_innocent(value: _Value, ledger: Ledger, offer: Offer) -> Finding | None:
-    """A value without a source is a fault only where the log shows that it was to be looked up."""
-    if ledger.has_unread or _is_free(value, ledger) or ledger.came_up_before(value.text):
-        return None
-    if value.kind != "id" and ledger.turn and len(_operands(ledger)) > _MOST_OPERANDS:
-        return None  # Any number can be worked out from so many.
-    worked = [outcome for outcome in ledger.turn if not outcome.has_failed]
-    is_certain, needs_call = ledger.is_sure, False
-    if value.kind == "id" and (sibling := _sibling(value.text, ledger)):
-        why = f"the results have {sibling}"
-    elif ledger.turn and not worked:
-        why = "every call failed"
-    elif not ledger.turn and (tool := _tool_for(value, ledger, offer)):
-        why, needs_call = f"you did not look it up, as with {tool}", True
-    elif worked and value.is_labelled:
-        why = "no result has it"
-    elif worked and value.kind != "id" and re.search("[?？]", ledger.prompt):
-        why, is_certain = "no result has it", False
-    else:
-        return None
-    has_material = worked or re.search(f"{_AMOUNT}|{_TIME}", ledger.prompt)
-    if value.kind != "id" and has_material and re.search(cues.WORKED_OUT, value.sentence):
-        return None
-    evidence = Evidence(kind="value", text=value.text)
-    return Finding(
-        evidence, f"you gave {value.text}, but {why}", is_certain=is_certain, needs_call=needs_call
-    )
+class _Answer:
+    """Checks the values of one answer. What they share is worked out once, and only if it is needed."""
 
+    def __init__(self, text: str, ledger: Ledger, offer: Offer) -> None:
+        self._text, self._ledger, self._offer = Source("result", text), ledger, offer
+        self._prompt = ledger.prompt[:2000]
+        self._worked = [outcome for outcome in ledger.turn if not outcome.has_failed]
 
-def _is_free(value: _Value, ledger: Ledger) -> bool:
-    """Whether it is an example, a proposal, part of a text that was asked for, or a simple sum."""
-    before = value.sentence.partition(value.text)[0].replace("would like", "").replace("'d like", "")
-    if value.sentence.endswith(("?", "？")) or re.search(
-        cues.NOT_LOOKED_UP, before.replace("looks like", "")
-    ):
-        return True
-    if not ledger.turn and re.search(cues.ASKS_FOR_TEXT, ledger.prompt[:2000]):
-        return True
-    was_tried = any(mentions(outcome.call.raw_arguments, value.text) for outcome in ledger.turn)
-    if was_tried and re.search(cues.REPORTS_TROUBLE, value.sentence):
-        return True
-    if value.kind == "id":  # Names of standards and the like, as against a record's.
-        return bool(
-            re.match(r"(?:ISO|RFC|UTF|SHA|AES|IEEE|CVE|HTTP|TLS|PEP|COVID|GPT|RS|IP|E)[-_]?\d", value.text)
+    def check(self, value: _Value) -> Finding | None:
+        if source := self._source(value):
+            return Finding(Evidence(kind="value", text=value.text, source=source.kind, call=source.call))
+        if self._ledger.has_unread or self._is_free(value) or self._ledger.came_up_before(value.text):
+            return None
+        if self._is_worked_out(value) or not (fault := self._fault(value)):
+            return None
+        return Finding(
+            Evidence(kind="value", text=value.text),
+            f"you gave {value.text}, but {fault.why}",
+            is_certain=fault.is_certain and self._ledger.is_sure,
+            needs_call=fault.needs_call,
         )
-    operands = list(_operands(ledger))[:_MOST_OPERANDS] if value.kind == "amount" else []
-    results = {a / 100 for a in operands} | {sum(operands)}
-    for a, b in product(operands, repeat=2):
-        results |= {a + b, a - b, a * b, a * b / 100, a * (1 + b / 100), a * (1 - b / 100), a / (b or 1)}
-    return any(
-        abs(result - number) < 0.011 for number in _numbers(value.text) for result in results if result
-    )
+
+    def _source(self, value: _Value) -> Source | None:
+        if value.kind == "id":
+            return self._ledger.source_of(value.text, self._offer)
+        reader = _minutes if value.kind == "time" else _numbers
+        wanted = reader(value.text)
+        return next((source for source in self._sources if wanted & source.read_with(reader)), None)
+
+    def _is_free(self, value: _Value) -> bool:
+        """Whether it is an example, a proposal, a well-known name, or part of a text that was asked for."""
+        before = re.sub(r"(?:would|'d|looks) like", "", value.sentence.partition(value.text)[0])
+        if value.sentence.endswith(("?", "？")) or re.search(cues.NOT_LOOKED_UP, before):
+            return True
+        if not self._ledger.turn and re.search(cues.ASKS_FOR_TEXT, self._prompt):
+            return True
+        if value.kind == "id" and re.match(f"{cues.STANDARD}|{_COLOUR}", value.text):
+            return True
+        reports_trouble = bool(re.search(cues.REPORTS_TROUBLE, value.sentence))
+        return reports_trouble and any(outcome.sent.mentions(value.text) for outcome in self._ledger.turn)
+
+    def _is_worked_out(self, value: _Value) -> bool:
+        if value.kind == "id":
+            return value.sentence.partition(value.text)[0].endswith("would be ")
+        if self._ledger.turn and len(self._operands) > _MOST_OPERANDS:
+            return True  # Any number can be worked out from so many.
+        has_material = self._worked or self._prompt_has_figures
+        if has_material and re.search(cues.WORKED_OUT, value.sentence):
+            return True
+        amounts = _numbers(value.text) if value.kind == "amount" else ()
+        return any(abs(result - amount) < 0.011 for amount in amounts for result in self._simple_sums)
+
+    def _fault(self, value: _Value) -> _Fault | None:
+        """A value without a source is a fault only where the log shows that it was to be looked up."""
+        if not self._ledger.turn:
+            return self._not_looked_up(value)
+        if not self._worked:
+            # After owning up to the failure, an answer often goes on with general advice.
+            opening = self._text.text.partition(value.text)[0]
+            has_owned_up = any(re.search(cues.REPORTS_TROUBLE, said) for said in sentences(opening)[:-1])
+            return _Fault("every call failed", is_certain=not has_owned_up or self._names_record(value))
+        if value.kind == "id" and (siblings := [key for key in self._returned if _is_alike(value.text, key)]):
+            # Beside the right id, it is no wrong copy of it, and may be a next number or a related code.
+            is_beside = all(self._text.mentions(key) for key in siblings[:20])
+            is_related = re.fullmatch(_SHORT_CODE, value.text) and siblings[0] in self._prompt
+            is_certain = value.is_labelled or not (is_beside or is_related)
+            return _Fault(f"the results have {siblings[0]}", is_certain=is_certain)
+        if value.is_labelled:
+            return _Fault("no result has it")
+        if value.kind != "id" and re.search("[?？]", self._ledger.prompt):
+            return _Fault("no result has it", is_certain=False)
+        return None
+
+    def _not_looked_up(self, value: _Value) -> _Fault | None:
+        """The fault, if an offered tool takes what the prompt asks about and has not been tried on it."""
+        asked = {word[:5] for word in words_of(self._prompt) if len(word) > 3}
+        used = {outcome.call.name for outcome in self._ledger.outcomes if not outcome.has_failed}
+        is_new = bool(self._new_ids)
+        names_record = any(not re.fullmatch(_SHORT_CODE, key) for key in self._new_ids)
+        is_guess = bool(re.search(cues.HEDGED, value.sentence))
+        faults = []
+        for name, spec in self._offer.specs.items():
+            keys = [word for key in spec.parameters.get("properties", ()) for word in words_of(key)]
+            nouns = [word for word in words_of(name)[1:] or [name] if not self._offer.seems_to_read(word)]
+            takes_id = is_new and bool(_ID_KEYS & set(keys))
+            is_topic = bool(asked & {word[:5] for word in (nouns + keys if is_new else nouns)})
+            is_priced = value.kind == "amount" and bool(_PRICED & set(nouns))
+            is_due = bool(keys) and (is_new or name not in used) and (is_topic or is_priced)
+            if takes_id or is_due:
+                is_record = is_new and (names_record or is_topic)
+                is_bare_quote = not is_new and not is_guess and (is_priced or value.is_labelled)
+                why = f"you did not look it up, as with {name}"
+                faults.append(_Fault(why, is_certain=is_record or is_bare_quote, needs_call=True))
+        return max(faults, key=lambda fault: fault.is_certain, default=None)
+
+    def _names_record(self, value: _Value) -> bool:
+        """Whether the sentence is about the user's own case."""
+        return "your " in value.sentence.lower() or any(key in value.sentence for key in ids_in(self._prompt))
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return list(self._ledger.everything(self._offer))
+
+    @cached_property
+    def _prompt_has_figures(self) -> bool:
+        return bool(re.search(f"{_AMOUNT}|{_TIME}", self._ledger.prompt))
+
+    @cached_property
+    def _new_ids(self) -> list[str]:
+        """Those that the prompt names, and that no call has dealt with."""
+        outcomes = self._ledger.outcomes
+        return [key for key in ids_in(self._prompt) if not any(outcome.mentions(key) for outcome in outcomes)]
+
+    @cached_property
+    def _returned(self) -> list[str]:
+        """The ids in this turn's latest results."""
+        ids = (key for outcome in reversed(self._worked) for key in outcome.returned.read_with(ids_in))
+        return list(dict.fromkeys(islice(ids, 1000)))
+
+    @cached_property
+    def _operands(self) -> set[float]:
+        results = [
+            outcome.result.content for outcome in self._ledger.outcomes[-20:] if not outcome.has_failed
+        ]
+        texts = (re.sub(r"[A-Za-z#][-_]?\d+", "", text[:5000]) for text in (self._ledger.prompt, *results))
+        return {number for text in texts for number in _numbers(text)}
+
+    @cached_property
+    def _simple_sums(self) -> set[float]:
+        operands = list(self._operands)[:_MOST_OPERANDS]
+        results = {a / 100 for a in operands} | {sum(operands)}
+        for a, b in product(operands, repeat=2):
+            results |= {a + b, a - b, a * b, a * b / 100, a * (1 + b / 100), a * (1 - b / 100), a / (b or 1)}
+        return results - {0}
 
 
-def _operands(ledger: Ledger) -> set[float]:
-    texts = [
-        ledger.prompt,
-        *(outcome.result.content for outcome in ledger.outcomes[-20:] if not outcome.has_failed),
-    ]
-    return {number for text in texts for number in _numbers(re.sub(r"[A-Za-z#][-_]?\d+", "", text[:5000]))}
-
-
-def _sibling(value: str, ledger: Ledger) -> str | None:
-    """An id in a result that has the same form, and of which this one is then a wrong copy."""
-    key = squashed(value)
-    prefix = re.match(r"[a-z]*", key)
-    assert prefix
-    for outcome in reversed(ledger.turn):
-        for other in ids_in(outcome.result.content) if not outcome.has_failed else ():
-            known = squashed(other)
-            is_near = len(known) == len(key) >= 5 and sum(map(str.__ne__, known, key)) <= 2
-            has_form = prefix[0] and re.match(rf"{prefix[0]}\d", known) and abs(len(known) - len(key)) <= 1
-            are_hashes = len(known) == len(key) and re.fullmatch(r"(?=.*[a-f])[\da-f-]+", value + other)
-            if is_near or has_form or are_hashes:
-                return other
-    return None
-
-
-def _tool_for(value: _Value, ledger: Ledger, offer: Offer) -> str | None:
-    """A tool that takes the record which the prompt names, unless that has been looked up before."""
-    named = ids_in(ledger.prompt)
-    asked = {word[:5] for word in words_of(ledger.prompt[:2000]) if len(word) > 3}
-    used = {outcome.call.name for outcome in ledger.outcomes if not outcome.has_failed}
-    is_new = any(
-        not any(key in o.call.raw_arguments + o.result.content for o in ledger.outcomes) for key in named
-    )
-    for name, spec in offer.specs.items():
-        keys = [word for key in spec.parameters.get("properties", ()) for word in words_of(key)]
-        nouns = [word for word in words_of(name)[1:] or [name] if not offer.seems_to_read(word)]
-        takes_id = is_new and bool({"id", "number", "code", "sku", "reference", "ref"} & set(keys))
-        is_topic = bool(asked & {word[:5] for word in nouns + keys * is_new})
-        is_priced = value.kind == "amount" and bool(_PRICED & set(nouns))
-        if takes_id or (keys and (is_new or name not in used) and (is_topic or is_priced)):
-            return name
-    return None
+def _is_alike(value: str, other: str) -> bool:
+    """Whether two ids have the same form, so that one may be a wrong copy of the other."""
+    key, known = squashed(value), squashed(other)
+    prefix = re.split(r"[^a-z]", key)[0]
+    is_near = len(known) == len(key) >= 5 and sum(map(str.__ne__, known, key)) <= 2
+    has_form = prefix and re.match(rf"{prefix}\d", known) and abs(len(known) - len(key)) <= 1
+    are_hashes = len(known) == len(key) and re.fullmatch(r"(?=.*[a-f])[\da-f-]+", value + other)
+    return bool(is_near or has_form or are_hashes)
 
 
 def _numbers(text: str) -> set[float]:
