@@ -99,7 +99,9 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     require(options.mode in (None, *names), f"There is no mode {options.mode!r}. Use {' or '.join(names)}.")
     own = [tool for spec in dict.fromkeys(options.tools or ()) for tool in load_tools(spec)]
     search = _search(options.search)
-    model = choose_model(options.model, options.base_url, sends_key=options.sends_key)
+    model = choose_model(
+        options.model, options.base_url, sends_key=options.sends_key, profile=options.profile
+    )
     stronger = None
     if options.escalate_to:
         stronger = other_model(options.escalate_to, options.base_url, sends_key=options.sends_key)
@@ -129,6 +131,7 @@ def build(options: AgentOptions, store: Store) -> Assistant:
         extensions=[FolderRecord(folder), workspace, *servers, harness],
         store=store,
         max_steps=options.max_steps,
+        policies=[options.timeouts()],
         escalate_to=stronger,
     )
     return Assistant(agent, harness, "" if is_full else _limits(model, can_change))

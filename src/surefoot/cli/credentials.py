@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from surefoot.cli.options import AgentOptions
 from surefoot.core.errors import AuthenticationError
-from surefoot.core.model import Model
+from surefoot.core.model import Model, ProfileOption
 from surefoot.models import resolve_model
 from surefoot.models.names import PROVIDERS
 from surefoot.models.presets import PRESETS, preset_at
@@ -17,13 +17,17 @@ KEY = "SUREFOOT_API_KEY"
 _HOMES = {
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
     "azure": ("", "AZURE_OPENAI_ENDPOINT"),
+    "bedrock": ("", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
+    "vertex": ("", "GOOGLE_VERTEX_BASE_URL"),
     "ollama": ("https://ollama.com", "OLLAMA_HOST"),
     **dict.fromkeys(("openai", "openai-chat", "openai-responses"), ("", "OPENAI_BASE_URL")),
 }
 
 
-def choose_model(name: str, base_url: str | None, *, sends_key: bool = True) -> Model:
-    return resolve_model(name, base_url=base_url, api_key=_key(name, base_url, sends_key))
+def choose_model(
+    name: str, base_url: str | None, *, sends_key: bool = True, profile: ProfileOption = None
+) -> Model:
+    return resolve_model(name, base_url=base_url, api_key=_key(name, base_url, sends_key), profile=profile)
 
 
 def other_model(name: str, base_url: str | None, *, sends_key: bool = True) -> Model:
@@ -44,7 +48,7 @@ def _is_home(provider: str | None, url: str) -> bool:
     vendor, variable = _HOMES.get(provider or "", ("", ""))
     if same_server(url, vendor) or same_server(url, os.environ.get(variable)):
         return True
-    if provider in ("anthropic", "ollama"):
+    if provider in ("anthropic", "bedrock", "ollama", "vertex"):
         return False
     # A server that you run yourself has no address but the one that you give.
     return preset_at(url) is not None or (provider in PRESETS and not PRESETS[provider].is_hosted)

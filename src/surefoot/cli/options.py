@@ -6,12 +6,14 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, get_origin
 
 import typer
 
 from surefoot.cli.mcp_config import MCPFiles
 from surefoot.cli.storage import StoreURL
+from surefoot.policies import Timeout
 
 ModelName = Annotated[
     str,
@@ -32,7 +34,21 @@ EscalateTo = Annotated[
     str | None,
     typer.Option("--escalate-to", metavar="MODEL", help="A stronger model, for where the first one fails."),
 ]
+ProfileFile = Annotated[
+    Path | None,
+    typer.Option("--profile", metavar="FILE", help="How to treat the model, as `eval --tune` saves it."),
+]
 MaxSteps = Annotated[int, typer.Option("--max-steps", min=1, help="The most model calls for one task.")]
+TotalTimeout = Annotated[
+    float, typer.Option("--timeout", min=0, help="Seconds for a whole model call. 0 lifts a timeout.")
+]
+FirstEventTimeout = Annotated[
+    float, typer.Option("--first-event-timeout", min=0, help="Seconds until its first data.")
+]
+IdleTimeout = Annotated[
+    float,
+    typer.Option("--idle-timeout", min=0, help="Seconds between its data. Unless set, 900 if it has tools."),
+]
 AsJSON = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 ToolModules = Annotated[
     list[str] | None,
@@ -62,6 +78,8 @@ SessionName = Annotated[
 ]
 Continue = Annotated[bool, typer.Option("--continue", "-c", help="Resume this folder's latest conversation.")]
 
+_TIMEOUT = Timeout()
+
 
 @dataclass(frozen=True, kw_only=True)
 class AgentOptions:
@@ -79,7 +97,15 @@ class AgentOptions:
     all_tools: AllTools = False
     store: StoreURL = None
     escalate_to: EscalateTo = None
+    profile: ProfileFile = None
+    timeout: TotalTimeout = _TIMEOUT.total or 0
+    first_event_timeout: FirstEventTimeout = _TIMEOUT.first_event or 0
+    idle_timeout: IdleTimeout = _TIMEOUT.idle or 0
     sends_key: bool = True  # No flag. False once a chat has moved to a server other than --base-url.
+
+    def timeouts(self) -> Timeout:
+        first_event, idle = self.first_event_timeout or None, self.idle_timeout or None
+        return Timeout(total=self.timeout or None, first_event=first_event, idle=idle)
 
 
 def with_agent_options(command: Callable[..., int]) -> Callable[..., int]:

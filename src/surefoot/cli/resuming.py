@@ -52,10 +52,15 @@ def _flags(options: AgentOptions) -> Iterator[str]:
     yield from (f"--mcp {quoted(str(file))}" for file in options.mcp or ())
     if options.escalate_to:
         yield f"--escalate-to {quoted(options.escalate_to)}"
+    if options.profile:
+        yield f"--profile {quoted(str(options.profile))}"
     if options.all_tools:
         yield "--all-tools"
     if options.max_steps != _DEFAULTS.max_steps:
         yield f"--max-steps {options.max_steps}"
+    for name in ("timeout", "first_event_timeout", "idle_timeout"):
+        if (seconds := getattr(options, name)) != getattr(_DEFAULTS, name):
+            yield f"--{name.replace('_', '-')} {seconds:g}"
 
 
 def _may_hold_secret(url: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from surefoot.cli.credentials import choose_model, other_model
-from surefoot.cli.options import BaseURL, EscalateTo, ModelName
+from surefoot.cli.options import BaseURL, EscalateTo, ModelName, ProfileFile
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import Model
 from surefoot.models.http_model import HTTPModel
@@ -109,6 +109,7 @@ def serve(
     no_check_values: NoValues = False,
     no_check_arguments: NoArguments = False,
     escalate_to: EscalateTo = None,
+    profile: ProfileFile = None,
 ) -> int:
     """Serve a model, hardened, to any OpenAI or Anthropic client."""
     from surefoot.gateway import Gateway, server
@@ -144,7 +145,7 @@ def serve(
         Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
     )
     gateway = Gateway(
-        _described(choose_model(model, base_url), no_native_tools, opens_reasoning),
+        _described(choose_model(model, base_url, profile=profile), no_native_tools, opens_reasoning),
         policies=policies,
         max_nudges=max_nudges,
         gateway_key=gateway_key,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, fields, replace
@@ -160,7 +161,7 @@ class Profile:
             require_count("context_window", self.context_window)
 
 
-ProfileOption: TypeAlias = Profile | Mapping[str, Any] | None
+ProfileOption: TypeAlias = Profile | Mapping[str, Any] | str | os.PathLike[str] | None
 ModelEvent: TypeAlias = TextDelta | ReasoningDelta | CallDelta | Retraction | Intervention | Response
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from surefoot.core.errors import (
     BadRequestError,
+    ContextLengthError,
     ModelConnectionError,
     ModelError,
     ServerError,
@@ -22,9 +24,10 @@ from surefoot.core.events import Intervention, Retraction, TextDelta
 from surefoot.core.extension import settle
 from surefoot.core.messages import Message, Text
 from surefoot.core.model import ModelEvent, Profile, ProfileOption, Relay, Request, Response
-from surefoot.models.failures import RejectedCall, http_error
+from surefoot.models.failures import RejectedCall, blaming_tools, http_error
 from surefoot.models.framing import JSONFramer
 from surefoot.models.keys import ApiKey, checked_key, redact, secrets_in
+from surefoot.models.profiles import load_profile
 from surefoot.models.remedies import SHARED, Remedy, mended_body, mended_headers
 from surefoot.models.transport import Endpoint, public_url
 from surefoot.models.wire import Decoder
@@ -38,14 +41,24 @@ SMALL_MODEL = 3_500_000_000  # Parameters. Coaching has been measured on models 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
+Outgoing: TypeAlias = tuple[str, dict[str, str], bytes]  # The URL, the headers and the body.
+
+
+class Framer(Protocol):
+    def feed(self, chunk: bytes) -> list[Any]: ...
+
+    def finish(self) -> list[Any]: ...
+
 
 def profile_for(name: str, default: Profile, given: ProfileOption) -> Profile:
-    """A `Profile` replaces the default, and a mapping changes some of its fields."""
+    """A `Profile` replaces the default, and a mapping or a profile file changes some of its fields."""
+    if isinstance(given, str | os.PathLike):
+        given = load_profile(given)
     if isinstance(given, Profile):
         return replace(given, name=name)
     require(
         isinstance(given, Mapping | None) and set(given or ()) <= set(Profile.__slots__),
-        f"profile takes a Profile, or a dict with some of: {', '.join(Profile.__slots__)}.",
+        f"profile takes a Profile, a file's path, or a dict with some of: {', '.join(Profile.__slots__)}.",
     )
     return replace(default, **{**(given or {}), "name": name})
 
@@ -107,6 +120,13 @@ class HTTPModel(ABC):
     def _auth_headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
+    async def _outgoing(self, url: str, headers: dict[str, str], body: bytes) -> Outgoing:
+        """The last word on a request, for a host that wants it elsewhere, in an envelope, or signed."""
+        return url, headers, body
+
+    def _framer(self, content_type: str) -> Framer:
+        return JSONFramer()
+
     def _explain(self, error: ModelError) -> str:
         return str(error)
 
@@ -147,7 +167,7 @@ class HTTPModel(ABC):
                     for event in self._as_text(error, shown):
                         yield event
                     return
-                response = self._despite(error, request, decoder)
+                response = self._despite(error, request, len(body), decoder)
             yield self._accepted(request, rows, response)
             return
 
@@ -173,12 +193,14 @@ class HTTPModel(ABC):
                         return row, more, mended
         return None
 
-    def _despite(self, error: ModelError, request: Request, decoder: Decoder) -> Response:
+    def _despite(self, error: ModelError, request: Request, size: int, decoder: Decoder) -> Response:
         """The reply, if it was whole before the connection broke. Any other error is raised."""
         if isinstance(error, ModelConnectionError) and decoder.has_ended:
             return _finish(decoder)
         if isinstance(error, ToolCallingUnsupported) and request.tools:
             self.profile = replace(self.profile, native_tools=False)
+        if isinstance(error, ContextLengthError):
+            error.args = (blaming_tools(str(error), request, size),)
         raise error
 
     def _accepted(self, request: Request, rows: Sequence[Remedy], response: Response) -> Response:
@@ -226,13 +248,15 @@ class HTTPModel(ABC):
     ) -> AsyncGenerator[list[Any], None]:
         headers = {"content-type": "application/json", "user-agent": "surefoot", **(relayed or {})}
         headers = mended_headers(headers | self._auth_headers(key) | self._headers, rows)
+        if body is not None:
+            url, headers, body = await self._outgoing(url, headers, body)
         async with (
             self._endpoint.open(url, headers, body) as response,
             aclosing(response.aiter_bytes()) as chunks,
         ):
             if not response.is_success:
                 raise http_error(response.status_code, response.headers, await _error_body(chunks))
-            framer = JSONFramer()
+            framer = self._framer(response.headers.get("content-type", ""))
             async for chunk in chunks:
                 yield framer.feed(chunk)
             yield framer.finish()

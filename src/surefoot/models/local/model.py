@@ -9,7 +9,8 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from surefoot.core.errors import import_extra, require
-from surefoot.core.model import ModelEvent, Profile, Request, Settings
+from surefoot.core.model import ModelEvent, Profile, ProfileOption, Request, Settings
+from surefoot.models.http_model import profile_for
 from surefoot.models.local.engine import Endpoint, Job, engine_for
 from surefoot.models.local.source import DEFAULT, normalize
 from surefoot.models.openai_chat import OpenAIChat
@@ -26,6 +27,7 @@ class Local:
     `OWNER/REPO/FILE.gguf`) that holds GGUF or Llama safetensors. Without one, Surefoot picks a model.
     `context_window` is in tokens: 16,384 by default, and never more than the model was trained for.
     `threads` defaults to the cores that this process may use.
+    `profile` is a `Profile`, a dict of some of its fields, or the path of a profile file.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Local:
         context_window: int | None = None,
         threads: int | None = None,
         streaming: bool = True,
+        profile: ProfileOption = None,
     ) -> None:
         for option, value, most in (("context_window", context_window, 2**24), ("threads", threads, 512)):
             require(
@@ -47,7 +50,8 @@ class Local:
                 import_extra(module, "local")
         self._engine = engine_for(Job(name, _cache_dir(), context_window, threads))
         self._streaming = streaming
-        self._unloaded = Profile(provider="local", name=name or DEFAULT, constrained_decoding=True)
+        default = Profile(provider="local", constrained_decoding=True)
+        self._unloaded = replace(profile_for(name or DEFAULT, default, profile), provider="local")
         self._loaded: tuple[Endpoint, OpenAIChat] | None = None
 
     @property
