@@ -1,10 +1,12 @@
 """What the gateway costs on loopback, beside forge-guardrails' proxy: python benchmarks/gateway.py
 
 Run it in the environment of `make test-peers`. Forge needs Python 3.12, and is left out without it.
-The model is a server that answers at once, in a process of its own. Each proxy runs with its defaults.
+The model is a Chat Completions server that answers at once, in a process of its own. Each proxy runs with
+its defaults, and translates the other protocols for it. Forge does not serve Responses.
 
-latency      One request at a time, direct and through each proxy by turns. "Added" is the difference of
-             the medians. CPU is the proxy's own, and unlike the rest holds on a busy machine.
+latency      One request at a time, direct and through each proxy by turns, in each protocol. "Added" is the
+             difference of the medians. CPU is the proxy's own, and suffers less from a busy machine.
+routing      The CPU that Starlette's router, CORS, request and response add to a bare ASGI application.
 concurrency  The model holds every stream half way until all are open. Each word names its request.
 memory       Resident size under a mix of requests that all differ, some with a schema never seen before.
 """
@@ -22,6 +24,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from statistics import median
 
 import psutil
@@ -29,26 +32,67 @@ import psutil
 MAX_ADDED_MS = 3
 MAX_GROWTH = 0.05  # Of the resident size after the first fifth of the requests.
 WORDS = 40  # In an answer, and so chunks in its stream.
+WARM_UP = 30  # Requests that are not timed.
 HOLD_SECONDS = 20  # For a proxy that never opens all the streams at once.
-PARTS = ("latency", "concurrency", "memory")
+PARTS = ("latency", "routing", "concurrency", "memory")
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+ENDS = {"chat": b"data: [DONE]", "messages": b"message_stop", "responses": b"response.completed"}
 
 
-def request(tag, *, reply, stream, steps=5, field="path"):
+def request(tag, *, reply, stream, steps=5, field="path", protocol="chat"):
     """An agent's request: five tools, and steps with results of 1 kB. The tag chooses the reply."""
     properties = {field: {"type": "string"}, "path": {"type": "string"}, "limit": {"type": "integer"}}
     schema = {"type": "object", "properties": properties, "required": ["path"]}
-    tools = [{"name": f"tool_{n}", "description": "Look it up.", "parameters": schema} for n in range(5)]
-    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": f"<{reply} {tag}>"}]
-    for step in range(steps):
-        result = f"Line {step} of {tag}. ".ljust(1000, "x")
-        messages.append({"role": "assistant", "content": None, "tool_calls": [_call(f"c{step}", "a")]})
-        messages.append({"role": "tool", "tool_call_id": f"c{step}", "content": result})
-    body = {"model": "m", "messages": messages, "stream": stream}
-    if steps:
-        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
-    data = json.dumps(body).encode()
-    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-    return head + b"content-length: %d\r\n\r\n%s" % (len(data), data)
+    tools = [{"name": f"tool_{n}", "description": "Look it up."} for n in range(5 if steps else 0)]
+    results = {f"c{step}": f"Line {step} of {tag}. ".ljust(1000, "x") for step in range(steps)}
+    write = {"chat": _chat, "messages": _messages, "responses": _responses}[protocol]
+    body = write([{"role": "user", "content": f"<{reply} {tag}>"}], results, tools, schema)
+    data = json.dumps({"model": "m", "stream": stream} | {k: v for k, v in body.items() if v}).encode()
+    head = f"POST {PATHS[protocol]} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
+    return head.encode() + b"content-length: %d\r\n\r\n%s" % (len(data), data)
+
+
+def _chat(messages, results, tools, schema):
+    for call_id, result in results.items():
+        messages.append({"role": "assistant", "content": None, "tool_calls": [_call(call_id, "a")]})
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
+    return {
+        "messages": [{"role": "system", "content": "Be brief."}, *messages],
+        "tools": [{"type": "function", "function": tool | {"parameters": schema}} for tool in tools],
+    }
+
+
+def _messages(messages, results, tools, schema):
+    for call_id, result in results.items():
+        made = {"type": "tool_use", "id": call_id, "name": "tool_0", "input": {"path": "a"}}
+        answered = {"type": "tool_result", "tool_use_id": call_id, "content": result}
+        messages += [{"role": "assistant", "content": [made]}, {"role": "user", "content": [answered]}]
+    tools = [tool | {"input_schema": schema} for tool in tools]
+    return {"system": "Be brief.", "max_tokens": 1000, "messages": messages, "tools": tools}
+
+
+def _responses(items, results, tools, schema):
+    for call_id, result in results.items():
+        items.append({"type": "function_call", "call_id": call_id} | _call(call_id, "a")["function"])
+        items.append({"type": "function_call_output", "call_id": call_id, "output": result})
+    tools = [tool | {"type": "function", "parameters": schema} for tool in tools]
+    return {"instructions": "Be brief.", "input": items, "tools": tools}
+
+
+def _said(protocol, value):
+    """The text, or the call's arguments, in a whole reply or in one event of a stream."""
+    if protocol == "chat":
+        for message in (choice.get("delta") or choice.get("message") or {} for choice in value["choices"]):
+            yield message.get("content") or ""
+            yield from (call["function"].get("arguments", "") for call in message.get("tool_calls") or ())
+    elif protocol == "messages":
+        for block in value.get("content") or [value.get("delta", {})]:
+            text = block.get("text") or block.get("partial_json") or ""
+            yield json.dumps(block["input"]) if "input" in block else text
+    else:
+        yield value.get("delta", "")
+        for item in value.get("output", ()):
+            yield item.get("arguments") or "".join(part["text"] for part in item["content"])
 
 
 def _call(call_id, path):
@@ -168,16 +212,14 @@ class Client:
         """The seconds that it took, and whether the reply is the one to this request."""
         body = await self.send(request(tag, **shape))
         seconds = time.perf_counter() - self.began
-        if shape["stream"] and not body.endswith(b"data: [DONE]\n\n"):
+        protocol = shape.get("protocol", "chat")
+        if shape["stream"] and ENDS[protocol] not in body.rstrip().rpartition(b"\n\n")[2]:
             raise ConnectionError(f"The stream did not end well: {body[-200:]}")
         values = map(json.loads, re.findall(rb"(?m)^data: (\{.*)", body) if shape["stream"] else [body])
-        said = [c.get("delta") or c.get("message") or {} for value in values for c in value["choices"]]
+        text = "".join(piece for value in values for piece in _said(protocol, value))
         if shape["reply"] == "call":
-            text = "".join(
-                c["function"].get("arguments", "") for m in said for c in m.get("tool_calls") or ()
-            )
             return seconds, json.loads(text or "{}") == {"path": tag}
-        return seconds, "".join(message.get("content") or "" for message in said) == "".join(_words(tag))
+        return seconds, text == "".join(_words(tag))
 
     def close(self):
         if self.writer:
@@ -215,8 +257,8 @@ def _cpu(process):
     return sum(process.cpu_times()[:2])
 
 
-def _verdict(name, is_met):
-    return "" if name != "surefoot" else "  goal met" if is_met else "  GOAL MISSED"
+def _verdict(name, is_met, goal="goal"):
+    return "" if name != "surefoot" else f"  {goal}: {'met' if is_met else 'MISSED'}"
 
 
 async def latency(model, proxies, options):
@@ -225,26 +267,65 @@ async def latency(model, proxies, options):
         "a tool call, streamed": {"reply": "call", "stream": True},
         "an answer, no tools": {"reply": "text", "stream": False, "steps": 0},
         f"an answer, no tools, streamed in {WORDS} chunks": {"reply": "text", "stream": True, "steps": 0},
+        "an answer after calls": {"reply": "text", "stream": False},
+        f"an answer after calls, streamed in {WORDS} chunks": {"reply": "text", "stream": True},
     }
-    for title, shape in cases.items():
-        clients = {name: Client(process) for name, process in {"direct": model, **proxies}.items()}
+    for protocol, (title, shape) in product(options.protocol or PATHS, cases.items()):
+        serving = {name: p for name, p in proxies.items() if (name, protocol) != ("forge", "responses")}
+        clients = {name: Client(process) for name, process in {"direct": model, **serving}.items()}
         times = {name: [] for name in clients}
-        for number in range(-50, options.samples):
+        for number in range(-WARM_UP, options.samples):
             if number == 0:
-                before = {name: _cpu(process) for name, process in proxies.items()}
+                before = {name: _cpu(process) for name, process in serving.items()}
             for name, client in clients.items():
-                seconds, is_right = await client.ask(f"r{number + 50}", **shape)
+                spoken = "chat" if name == "direct" else protocol
+                seconds, is_right = await client.ask(f"r{number + WARM_UP}", protocol=spoken, **shape)
                 assert is_right, f"{name} changed {title}"
                 times[name] += [seconds * 1000] * (number >= 0)
         direct = median(times["direct"])
-        print(f"{title}: direct {direct:.2f} ms")
-        for name, process in proxies.items():
-            added, cpu = median(times[name]) - direct, (_cpu(process) - before[name]) / options.samples * 1000
-            print(
-                f"  {name:9} added {added:5.2f} ms, CPU {cpu:5.2f} ms{_verdict(name, added <= MAX_ADDED_MS)}"
-            )
+        added = {name: median(times[name]) - direct for name in serving}
+        print(f"{protocol}, {title}: direct {direct:.2f} ms")
+        for name, process in serving.items():
+            line = f"  {name:9} added {added[name]:5.2f} ms, "
+            line += f"CPU {(_cpu(process) - before[name]) / options.samples * 1000:5.2f} ms"
+            line += _verdict(name, added[name] <= MAX_ADDED_MS, f"{MAX_ADDED_MS} ms")
+            print(line + (_verdict(name, added[name] <= added["forge"], "forge") if "forge" in added else ""))
         for client in clients.values():
             client.close()
+
+
+async def routing(options):
+    from starlette.middleware.cors import CORSMiddleware
+    from starlette.requests import Request
+    from starlette.responses import Response
+    from starlette.routing import Route, Router
+
+    from surefoot.gateway.app import ROUTES
+
+    async def bare(scope, receive, send):
+        await receive()
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await send({"type": "http.response.body", "body": b"{}"})
+
+    async def endpoint(request: Request):
+        await request.body()
+        return Response(b"{}", media_type="application/json")
+
+    async def receive():
+        return {"type": "http.request", "body": b"{}"}
+
+    async def send(message):
+        assert message.get("status", 200) == 200
+
+    router = Router([Route(path, endpoint, methods=["POST"]) for path in ROUTES])
+    scope = {"type": "http", "method": "POST", "path": PATHS["responses"], "headers": [(b"origin", b"a://b")]}
+    spent, count = [], 10 * options.samples
+    for app in (bare, CORSMiddleware(router, allow_origins=["a://b"])):
+        began = time.process_time()
+        for _ in range(count):
+            await app(dict(scope), receive, send)
+        spent.append((time.process_time() - began) / count * 1000)
+    print(f"Starlette adds {spent[1] - spent[0]:.3f} ms of CPU to a request")
 
 
 async def concurrency(model, proxies, options):
@@ -293,12 +374,16 @@ async def memory(model, proxies, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--protocol", choices=PATHS, action="append", help="for the latency")
+    parser.add_argument("--quick", action="store_true", help="only latency and routing, with 150 samples")
     parser.add_argument("--samples", type=int, default=1000)
     parser.add_argument("--streams", type=int, default=500)
     parser.add_argument("--requests", type=int, default=50_000)
     parser.add_argument("--no-forge", action="store_true")
     parser.add_argument("--port", type=int, help="be the model, on this port")
     options = parser.parse_args()
+    if options.quick:
+        options.only, options.samples = options.only or PARTS[:2], min(options.samples, 150)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = max(soft, 4 * options.streams + 256)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
@@ -310,6 +395,9 @@ def main():
     if not has_forge:
         print("forge-guardrails is left out.")
     for part in options.only or PARTS:
+        if part == "routing":
+            asyncio.run(routing(options))
+            continue
         with ExitStack() as stack:  # New processes, so that no part inherits another's heap.
             model = stack.enter_context(started(__file__, "--streams", str(options.streams)))
             url = f"http://127.0.0.1:{model.port}/v1"
