@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from surefoot.core import errors
+from surefoot.core.model import Request
+from surefoot.models.wire import dumps
 
 MAX_MESSAGE_LENGTH = 600
 
@@ -27,8 +29,15 @@ _BAD_KEY = (
 _TOO_LONG = (
     r"context[_ ](length|window|size|limit)|(prompt|input|request|messages) (is )?too (long|large)"
     r"|too[_ ]many[_ ](input |prompt_)?tokens|string_above_max_length|request_too_large|reduce the length"
-    r"|exceeds the maximum number of tokens|maximum (prompt|model) length"
+    r"|exceeds the maximum number of tokens|maximum (prompt|model|sequence|input) length"
+    r"|range of input length|model token limit|token limit exceeded|too large for model|max_seq_len"
+    r"|\b(prompt|inputs?|messages|conversation)\b.{0,60}(exceed|longer than|less than)"
+    r".{0,60}(token|length|context)"
+    r"|\b(prompt|input|total).(token|length).{0,60}(exceed|too long)|max_new_tokens. must be <="
+    r"|context overflow|out of context|超长|超过.{0,12}(长度|上下文)"
 )
+# A name or an id that is too long is not mended by a shorter conversation.
+_ONE_FIELD = r"[._](name|id|description)\W?:"
 _NO_TOOLS = (
     r"not support (tools|tool (use|call)|function call)"
     r"|(?<!parallel )(?<!forced )\b(tool|function)[s_ ]?(use|call\w*)?`? (is |are )?not supported"
@@ -40,7 +49,11 @@ BROKEN_CALL = (
     r"|(tool|function).?call pars(e|ing) (error|fail)|failed to parse input at pos|xml syntax error"
     r"|output that does not match the expected|invalid diff: now finding less tool calls"
 )
-_BAD_REQUEST = r"invalid|not_found|content_(filter|policy)|policy_violation|unsupported|tool_use_failed"
+# For errors inside a stream, which have no status.
+_BAD_REQUEST = (
+    r"invalid|not_found|content_filter|policy|unsupported|image|moderation|safety|data_(residency|inspection)"
+)
+_FORBIDDEN = r"(content|usage) (management )?polic|flagged|inappropriate content|(invalid|unsupported) image"
 _REMEDIES: dict[type[errors.ModelError], str] = {
     errors.AuthenticationError: "Check the API key.",
     errors.NoCreditError: "Add credit to the account, or raise its limit.",
@@ -99,6 +112,18 @@ def provider_error(value: Any, *, status: int | None = None) -> errors.ModelErro
     return error
 
 
+def blaming_tools(message: str, request: Request, size: int) -> str:
+    """An overflow's message, with another remedy if the tools are most of the request's `size` bytes."""
+    share = len(dumps([[tool.name, tool.description, tool.parameters] for tool in request.tools])) / size
+    if not request.tools or share < 0.5:
+        return message
+    remedy = (
+        f"The definitions of the {len(request.tools)} tools are most of the request. "
+        "Offer fewer tools, shorten their descriptions, or use a model with a larger context."
+    )
+    return message.replace(_REMEDIES[errors.ContextLengthError], remedy)
+
+
 def _message(detail: Mapping[str, Any]) -> str:
     text = next((str(detail[key]) for key in ("message", "error", "detail") if detail.get(key)), None)
     if text is None:
@@ -123,11 +148,13 @@ def _classify(status: int | None, codes: str, message: str, details: str) -> typ
         (status == 429 or re.search(_RATE_LIMITED, codes), errors.ProviderRateLimitError),
         (status in (401, 403, 407) or re.search(_BAD_KEY, both), errors.AuthenticationError),
         (re.search(BROKEN_CALL, both), RejectedCall),  # Early, as it may quote anything that the model wrote.
-        (re.search(_TOO_LONG, both), errors.ContextLengthError),
+        (re.search(_TOO_LONG, both) and not re.search(_ONE_FIELD, message), errors.ContextLengthError),
         (re.search(_NO_TOOLS, both), errors.ToolCallingUnsupported),
+        # A chat template that refuses a conversation will refuse it again.
+        (re.search(r"jinja exception|raise_exception", message), errors.BadRequestError),
         # 498 is Groq's "no capacity in the flex tier".
         (status and (status >= 500 or status in (408, 409, 498)), errors.ServerError),
-        (status or re.search(_BAD_REQUEST, codes), errors.BadRequestError),
+        (status or re.search(_BAD_REQUEST, codes) or re.search(_FORBIDDEN, message), errors.BadRequestError),
     )
     return next((kind for applies, kind in rules if applies), errors.ServerError)
 

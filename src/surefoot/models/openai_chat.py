@@ -13,12 +13,13 @@ from surefoot.core.events import CallDelta, ReasoningDelta, TextDelta
 from surefoot.core.messages import Document, Image, Message, Opaque, Part, Reasoning, Text, ToolCall
 from surefoot.core.model import TOOL_CHOICE_MODES, FinishReason, ModelEvent, ProfileOption, Request, Usage
 from surefoot.models import schemas
-from surefoot.models.failures import provider_error
+from surefoot.models.failures import RejectedCall, provider_error
 from surefoot.models.framing import DONE
 from surefoot.models.history import paired
-from surefoot.models.http_model import HTTPModel, profile_for, sized
+from surefoot.models.http_model import profile_for, sized
 from surefoot.models.keys import ApiKey
-from surefoot.models.presets import Quirks, auth_headers, known_remedies, locate
+from surefoot.models.openai_model import OpenAIModel
+from surefoot.models.presets import Quirks, known_remedies, locate
 from surefoot.models.remedies import CHAT
 from surefoot.models.templates import opens_reasoning
 from surefoot.models.wire import (
@@ -36,7 +37,7 @@ from surefoot.models.wire import (
 )
 
 
-class OpenAIChat(HTTPModel):
+class OpenAIChat(OpenAIModel):
     """`base_url` ends in the version, as in http://localhost:8080/v1. With one, the key is optional."""
 
     _path = "/chat/completions"
@@ -64,6 +65,8 @@ class OpenAIChat(HTTPModel):
             proxy=proxy,
         )
         self._quirks, self._learnt = self._preset.quirks, known_remedies(self._preset, name)
+        if self._preset.name == "openrouter" and re.match("~?anthropic/", name):
+            self._quirks = replace(self._quirks, asks_for_caching=True)
         self._is_known = self._preset.probe is None
 
     async def load(self) -> None:
@@ -112,9 +115,6 @@ class OpenAIChat(HTTPModel):
                 self.profile, context_window=min(size, self.profile.context_window or size)
             )
 
-    def _auth_headers(self, key: str) -> dict[str, str]:
-        return auth_headers(self._preset, key)
-
     def _encode(self, request: Request) -> bytes:
         return encode_request(
             request,
@@ -143,6 +143,7 @@ def encode_request(request: Request, *, model: str, origin: str, streaming: bool
         quirks.max_tokens_field: settings.max_tokens,
         "stop": settings.stop or None,
         "reasoning_effort": settings.reasoning_effort,
+        "cache_control": {"type": "ephemeral"} if quirks.asks_for_caching else None,
     }
     if quirks.seed_field:
         fields[quirks.seed_field] = settings.seed
@@ -223,6 +224,9 @@ def _assistant(message: Message, *, is_own: bool) -> list[dict[str, Any]]:
     for part in message.parts if is_own else ():
         if isinstance(part, Reasoning) and (name := (part.provider_data or {}).get("field")):
             encoded[name] = part.text
+        elif isinstance(part, Reasoning) and (part.provider_data or {}).get("block"):
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}
+            encoded["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
         elif isinstance(part, Opaque):
             encoded |= part.data.get("chat_fields", {})
     return [encoded]
@@ -244,10 +248,13 @@ _EARLY_ENDS: dict[str, FinishReason] = {
     "model_length": "length",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
-    "content_filter": "filtered",
-    "sensitive": "filtered",
     "repetition": "repetition",
 }
+# Gemini writes "content_filter: RECITATION", and some proxies pass on its own word alone.
+_FILTERED = re.compile(
+    r"content_filter|sensitive|safety|recitation|blocklist|prohibited|spii|^language|refusal"
+)
+_BROKEN_CALL = re.compile(r"function_call_filter|malformed_function_call|unexpected_tool_call")
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
@@ -255,8 +262,37 @@ _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 class _Call:
     id: str = ""
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)
+    repeats: bool = True  # Each piece so far has begun with the one before it.
     provider_data: dict[str, Any] | None = None
+
+    def add(self, piece: str) -> str:
+        """Returns what seems new in the piece."""
+        if not piece:
+            return ""
+        before = self.pieces[-1] if self.pieces else ""
+        self.repeats = self.repeats and piece.startswith(before)
+        self.pieces.append(piece)
+        return piece[len(before) :] if self.repeats else piece
+
+    def is_whole(self) -> bool:
+        texts = self.pieces[-1:] if self.repeats else self.pieces
+        return bool(texts) and not read_call(self.name, "".join(texts)).problem
+
+    def read(self) -> ToolCall:
+        """Pieces are joined. Only if that gives no JSON can the server have sent something twice."""
+        raw = "".join(self.pieces)
+        call = read_call(self.name, raw, call_id=self.id, provider_data=self.provider_data)
+        if not call.problem or len(self.pieces) < 2:
+            return call
+        last, once = self.pieces[-1], raw[: (raw + raw).find(raw, 1)]
+        if self.repeats or last.startswith(raw[: -len(last)]):
+            raw = last
+        elif once != raw:
+            raw = once
+        elif self.pieces[0] == "{}" and self.pieces[1].startswith("{"):
+            raw = raw[2:]  # A placeholder came first.
+        return read_call(self.name, raw, call_id=self.id, provider_data=self.provider_data)
 
 
 class ChatDecoder(Decoder):
@@ -264,7 +300,7 @@ class ChatDecoder(Decoder):
         super().__init__(origin)
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._reasoning_field: str | None = None
+        self._replay: dict[str, Any] | None = None  # The form in which the reasoning goes back.
         self._details: list[dict[str, Any]] = []
         self._replayed: dict[str, Any] = {}
         self._calls: list[_Call] = []
@@ -299,16 +335,22 @@ class ChatDecoder(Decoder):
         self._content(delta.get("content") or delta.get("refusal"), events)
         for call in delta.get("tool_calls") or ():
             events.append(self._call(call, is_whole=is_whole))
+        if reason or is_whole:
+            self._end(reason or "")
+
+    def _end(self, reason: str) -> None:
+        reason = reason.lower()
         if reason in _FAILURES:
             raise ServerError(f"The server ended the reply early ({reason}). Try again later.")
-        if reason or is_whole:
-            self.has_ended = True
-            self._early_end = _EARLY_ENDS.get(reason or "", self._early_end)
+        if _BROKEN_CALL.search(reason):
+            raise RejectedCall("The server dropped the model's malformed function call.", retryable=True)
+        self.has_ended = True
+        self._early_end = "filtered" if _FILTERED.search(reason) else _EARLY_ENDS.get(reason, self._early_end)
 
     def _asides(self, delta: dict[str, Any], events: list[ModelEvent]) -> None:
         for name in ("reasoning_content", "reasoning"):
             if (thought := delta.get(name)) and isinstance(thought, str):
-                self._reasoning_field = name
+                self._replay = {"field": name}
                 self._think(thought, events)
                 break
         self._details += delta.get("reasoning_details") or ()
@@ -325,7 +367,7 @@ class ChatDecoder(Decoder):
             return
         for block in content or ():
             if block.get("type") == "thinking":
-                thought = block["thinking"]
+                thought, self._replay = block["thinking"], {"block": "thinking"}
                 self._think(thought if isinstance(thought, str) else _joined(thought, "text"), events)
             else:
                 self._content(block.get("text"), events)
@@ -344,27 +386,21 @@ class ChatDecoder(Decoder):
             call = self._by_index[index] = _Call()
             self._calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
-        call.arguments.append(arguments)
         if delta.get("extra_content"):
             call.provider_data = {"extra_content": delta["extra_content"]}
-        return CallDelta(call.name, arguments)
+        return CallDelta(call.name, call.add(arguments))
 
     def _parts(self) -> list[Part]:
         parts: list[Part] = []
         if reasoning := "".join(self._reasoning):
-            replay = {"field": self._reasoning_field} if self._reasoning_field else None
-            parts.append(Reasoning(reasoning, provider_data=replay))
+            parts.append(Reasoning(reasoning, provider_data=self._replay))
         if self._details:
             self._replayed["reasoning_details"] = _whole_details(self._details)
         if self._replayed:
             parts.append(Opaque({"chat_fields": self._replayed}))
         if self._text:
             parts.append(Text("".join(self._text)))
-        for call in self._calls:
-            raw = "".join(call.arguments)
-            if call.name or raw:
-                parts.append(read_call(call.name, raw, call_id=call.id, provider_data=call.provider_data))
-        return parts
+        return parts + [call.read() for call in self._calls if call.name or call.pieces]
 
 
 def _begins_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
@@ -374,7 +410,7 @@ def _begins_another(call: _Call, call_id: str, name: str, arguments: str) -> boo
     if name != call.name or (call_id and call.id and call_id != call.id):
         return True
     is_fresh = arguments.startswith("{") or not (arguments or call.id)
-    return is_fresh and not read_call(name, "".join(call.arguments) or "?").problem
+    return is_fresh and call.is_whole()
 
 
 def _whole_details(pieces: list[dict[str, Any]]) -> list[dict[str, Any]]:

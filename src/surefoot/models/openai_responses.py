@@ -13,11 +13,12 @@ from surefoot.core.model import TOOL_CHOICE_MODES, ModelEvent, ProfileOption, Re
 from surefoot.models import schemas
 from surefoot.models.failures import provider_error
 from surefoot.models.framing import DONE
-from surefoot.models.history import merged_text, paired
-from surefoot.models.http_model import HTTPModel, profile_for
+from surefoot.models.history import merged_text, paired, without_origins
+from surefoot.models.http_model import profile_for
 from surefoot.models.keys import ApiKey
-from surefoot.models.presets import OPENAI, UNKNOWN, auth_headers, locate
-from surefoot.models.remedies import SHARED, Remedy, without
+from surefoot.models.openai_model import OpenAIModel
+from surefoot.models.presets import OPENAI, UNKNOWN, locate
+from surefoot.models.remedies import JSON, SHARED, Remedy, without
 from surefoot.models.wire import (
     Decoder,
     argument_text,
@@ -34,14 +35,30 @@ from surefoot.models.wire import (
 
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
 _NO_SEARCH = re.compile(r"gpt-3|gpt-4(-|$)|gpt-4\.1-nano|o1|o3-mini")
+# These cache only up to a breakpoint, which top-level instructions cannot carry.
+_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])")
+# What stands in Perplexity's Agent API for each of the retired Sonar models.
+_SONAR: dict[str, dict[str, Any]] = {
+    "sonar": {"model": "perplexity/sonar"},
+    "sonar-pro": {"model": None, "preset": "low"},
+    "sonar-reasoning-pro": {"model": None, "preset": "medium"},
+    "sonar-deep-research": {"model": None, "preset": "high"},
+}
 
 
-class OpenAIResponses(HTTPModel):
+def _no_breakpoints(body: JSON) -> None:
+    for item in body["input"]:
+        for block in item["content"] if isinstance(item.get("content"), list) else ():
+            block.pop("prompt_cache_breakpoint", None)
+
+
+class OpenAIResponses(OpenAIModel):
     """`base_url` ends in the version, as in https://api.openai.com/v1. With one, the key is optional."""
 
     _path = "/responses"
     _remedies = (
         Remedy("plain_reasoning", r"encrypted.content.{0,20} not supported", body=without("include")),
+        Remedy("no_breakpoints", r"prompt_cache_breakpoint", body=_no_breakpoints),
         *SHARED,
     )
 
@@ -59,7 +76,9 @@ class OpenAIResponses(HTTPModel):
         preset, base_url, api_key = locate(base_url, api_key, profile)
         # An unknown host that serves OpenAI's models is taken for a gateway in front of OpenAI.
         self._preset = OPENAI if preset is UNKNOWN and _OPENAI_MODEL.match(name) else preset
-        can_search = self._preset.name == "xai" or (self._preset is OPENAI and not _NO_SEARCH.match(name))
+        can_search = self._preset.name in ("xai", "perplexity") or (
+            self._preset is OPENAI and not _NO_SEARCH.match(name)
+        )
         super().__init__(
             profile=profile_for(name, replace(self._preset.profile(name), hosted_search=can_search), profile),
             base_url=base_url,
@@ -70,16 +89,17 @@ class OpenAIResponses(HTTPModel):
         )
         self._encrypts_reasoning = not name.startswith(("gpt-3", "gpt-4"))
 
-    def _auth_headers(self, key: str) -> dict[str, str]:
-        return auth_headers(self._preset, key)
-
     def _encode(self, request: Request) -> bytes:
+        if self._preset.name == "perplexity":
+            request = _for_perplexity(request, self.profile.name)
         return encode_request(
             request,
             model=self.profile.name,
             origin=self._origin,
             streaming=self.streaming,
             encrypts_reasoning=self._encrypts_reasoning,
+            marks_instructions=self._preset.name in ("openai", "azure")
+            and bool(_BREAKPOINTS.match(self.profile.name)),
             schema_with_tools=self._preset.quirks.schemas == "with_tools",
         )
 
@@ -101,6 +121,7 @@ def encode_request(
     origin: str,
     streaming: bool,
     encrypts_reasoning: bool,
+    marks_instructions: bool,
     schema_with_tools: bool,
 ) -> bytes:
     settings = request.settings
@@ -132,13 +153,35 @@ def encode_request(
             closed = schemas.strict(schema, "openai")
             described = {"name": "output", "schema": closed or schema, "strict": closed is not None}
             fields["text"] = {"format": {"type": "json_schema", **described}}
+    preamble = b""
+    if marks_instructions and settings.extra.get("cache_control", True) and fields["instructions"]:
+        block = {"type": "input_text", "text": fields.pop("instructions")}
+        marked = block | {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        preamble = dumps({"role": "developer", "content": [marked]})
 
     def encode(message: Message) -> bytes:
         return b",".join(map(dumps, _items(message, is_own=message.origin == origin)))
 
     key = f"responses {origin}"
     history = [message.cached(key, encode) for message in paired(request.messages)]
-    return splice(merge(fields, settings.extra), "input", history)
+    return splice(merge(fields, settings.extra), "input", [preamble, *history])
+
+
+def _for_perplexity(request: Request, name: str) -> Request:
+    """Its API has fewer fields, takes no search results back, and has `response_format` for a schema."""
+    fields = {"store": None, "include": None, "parallel_tool_calls": None, **_SONAR.get(name, {})}
+    if (schema := request.output_schema) is not None and not schemas.may_call(request):
+        fields["response_format"] = {
+            "type": "json_schema",
+            "json_schema": {"name": "output", "schema": schema},
+        }
+        request = replace(request, output_schema=None)
+    return replace(
+        request,
+        messages=without_origins(request.messages),
+        settings=replace(request.settings, extra=fields | dict(request.settings.extra)),
+        hosted_search=request.hosted_search or name in _SONAR,  # Sonar never needed asking.
+    )
 
 
 def _items(message: Message, *, is_own: bool) -> list[Mapping[str, Any]]:

@@ -26,6 +26,7 @@ class Quirks:
     schemas: Literal["with_tools", "alone", "never"] = "alone"
     strict_schemas: bool = False
     documents: Literal["file", "document_url", "image_url"] = "file"
+    asks_for_caching: bool = False  # Claude caches nothing unasked.
     remedies: tuple[str, ...] = ()  # Rows of `remedies.CHAT` that need no refusal first.
 
 
@@ -36,7 +37,7 @@ class Preset:
     key_variable: str
     quirks: Quirks = field(default=Quirks(), kw_only=True)
     constrained_decoding: bool = field(default=False, kw_only=True)
-    native_tools: bool = field(default=True, kw_only=True)
+    prefers_responses: bool = field(default=False, kw_only=True)
     probe: Literal["props", "models"] | None = field(default=None, kw_only=True)
 
     @property
@@ -48,7 +49,6 @@ class Preset:
         return Profile(
             provider=self.name,
             name=model,
-            native_tools=self.native_tools,
             constrained_decoding=self.constrained_decoding,
             context_window=window if self.name in ("openai", "gemini") else None,
         )
@@ -72,7 +72,7 @@ _MISTRAL = Quirks(
     remedies=("mistral_rules",),
 )
 _GEMINI = Quirks(seed_field=None, documents="image_url", remedies=("signed_calls",))
-_DEEPSEEK = Quirks(schemas="never", remedies=("reasoning_required",))
+_DEEPSEEK = Quirks(schemas="never", remedies=("reasoning_required", "forced_without_thinking"))
 _CEREBRAS = Quirks(max_tokens_field="max_completion_tokens", strict_schemas=True)
 _UNNAMED = Quirks(named_tool_choice=False)
 
@@ -83,7 +83,14 @@ UNKNOWN = Preset("openai", "", "OPENAI_API_KEY", probe="props")
 PRESETS = {
     preset.name: preset
     for preset in (
-        Preset("azure", "", "AZURE_OPENAI_API_KEY", quirks=_OPENAI, constrained_decoding=True),
+        Preset(
+            "azure",
+            "",
+            "AZURE_OPENAI_API_KEY",
+            quirks=_OPENAI,
+            constrained_decoding=True,
+            prefers_responses=True,
+        ),
         Preset(
             "cerebras",
             "https://api.cerebras.ai/v1",
@@ -121,10 +128,10 @@ PRESETS = {
         Preset("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
         Preset(
             "perplexity",
-            "https://api.perplexity.ai",
+            "https://api.perplexity.ai/v1",
             "PERPLEXITY_API_KEY",
             constrained_decoding=True,
-            native_tools=False,
+            prefers_responses=True,
         ),
         Preset("together", "https://api.together.xyz/v1", "TOGETHER_API_KEY"),
         Preset("vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY", constrained_decoding=True, probe="models"),
@@ -169,6 +176,8 @@ def locate(
     preset = hosted or named or UNKNOWN
     if preset.name == "azure" and re.fullmatch(r"\w+://[^/?]+/?", url):
         url = f"{url.rstrip('/')}/openai/v1"
+    if hosted and hosted.name == "perplexity" and re.fullmatch(r"\w+://[^/?]+/?", url):
+        url = hosted.url  # Only the retired API was at the root.
     if api_key is None:
         api_key = key_from_environment(preset.key_variable, required=hosted is not None)
     return preset, url, api_key

@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeAlias
 
-from surefoot.core.messages import Message
+from surefoot.core.messages import Document, Image, Message, Text
 from surefoot.core.model import Request, Response
 from surefoot.models import schemas
 from surefoot.models.failures import BROKEN_CALL
@@ -47,6 +47,7 @@ _ALTERNATE = (
 )
 # Google's placeholder, for a call that Gemini did not sign.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_LEFT_OUT = Text("\n[An attachment is left out: the server refused it.]\n")
 _WRITE_AGAIN = (
     "Your last tool call could not be parsed, so it did not run. Write it again in the exact format, "
     "with complete and correctly escaped arguments. If they are long, do the work in smaller calls."
@@ -131,6 +132,17 @@ def _ask_for_the_call_again(request: Request) -> Request:
     return replace(request, messages=[*request.messages, Message.harness(_WRITE_AGAIN)])
 
 
+def _without_old_attachments(request: Request) -> Request:
+    """Those of the user's latest message stay, so that the user hears of the fault once."""
+    messages = list(request.messages)
+    asked = [index for index, message in enumerate(messages) if message.role == "user" and not message.origin]
+    for index in asked[:-1]:
+        if any(isinstance(part, Image | Document) for part in messages[index].parts):
+            parts = [_LEFT_OUT if isinstance(p, Image | Document) else p for p in messages[index].parts]
+            messages[index] = replace(messages[index], parts=tuple(parts))
+    return replace(request, messages=messages)
+
+
 def _past_calls(body: JSON) -> Iterator[JSON]:
     """The objects that hold the name and arguments of the history's calls, in any of the APIs."""
     for item in body.get("messages") or body["input"]:
@@ -177,6 +189,9 @@ SHARED = (
     Remedy("legal_names", r"name|function|tool.?(use|call)", body=_legal_names),
     Remedy(
         "readable_arguments", rf"arguments|{BROKEN_CALL}|expecting|unterminated", body=_readable_arguments
+    ),
+    Remedy(
+        "old_attachments", r"image|\bpdf\b|multimodal|vision\b", request=_without_old_attachments, lasts=False
     ),
     Remedy("broken_call", BROKEN_CALL, request=_ask_for_the_call_again, lasts=False),
 )
@@ -290,6 +305,15 @@ def _max_completion_tokens(body: JSON) -> None:
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
 
 
+def _forced_without_thinking(body: JSON) -> None:
+    """DeepSeek thinks unasked. Thinking that was asked for stays, and then the call cannot be forced."""
+    if body.get("tool_choice") not in (None, "auto", "none") and body.get("reasoning_effort") in (
+        None,
+        "none",
+    ):
+        body.setdefault("thinking", {"type": "disabled"})
+
+
 def _unforced(body: JSON) -> None:
     """Offering one tool is the nearest thing to naming it."""
     if isinstance(choice := body.get("tool_choice"), dict):
@@ -326,6 +350,12 @@ CHAT = (
         rf"{REFUSED}(response.format|json_schema)",
         request=schema_in_prompt,
         profile={"constrained_decoding": False},
+    ),
+    Remedy("no_cache_control", rf"{REFUSED}cache_control|no endpoints found", body=without("cache_control")),
+    Remedy(
+        "forced_without_thinking",
+        r"thinking mode does not support this tool_choice",
+        body=_forced_without_thinking,
     ),
     Remedy("unforced_calls", rf"{REFUSED}tool.choice|tool.choice.*thinking", body=_unforced),
     Remedy("signed_calls", r"missing a thought.signature", body=_signed_calls),

@@ -57,7 +57,7 @@ class Endpoint:
             proxy is None or _is_url(proxy, ("http", "https", "socks5", "socks5h")),
             "The proxy is not a valid URL. Write it in full, as in http://proxy.example:3128.",
         )
-        self.base_url = base_url
+        self.base_url, self.proxy = base_url, proxy
         self._route = Route(
             is_direct=is_loopback(base_url) and proxy is None,
             is_secure=base_url.startswith("https:"),
@@ -104,7 +104,7 @@ class Endpoint:
                 await response.aclose()
         except httpx2.RequestError as error:
             where, cause = public_url(self.base_url), str(error) or type(error).__name__
-            if proxy := self._route.proxy:
+            if proxy := self.proxy:
                 where += f" through {public_url(proxy)}"
             if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
                 message = f"Cannot reach {where} ({cause}). Check the URL, and that the server is running."

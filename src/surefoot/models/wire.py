@@ -43,7 +43,7 @@ class Decoder(ABC):
     def finish(self) -> Response:
         if not self.has_ended:
             raise ModelConnectionError("The stream closed before the reply was complete. Try again.")
-        parts, ids = self._parts(), set()
+        parts, ids = _without_resent(self._parts()), set()
         for index, part in enumerate(parts):
             if isinstance(part, ToolCall):
                 if self._early_end and part is parts[-1]:
@@ -57,6 +57,29 @@ class Decoder(ABC):
             usage=self._usage,
             model=self._model,
         )
+
+
+def _without_resent(parts: list[Part]) -> list[Part]:
+    """Under one id, the same call or a beginning of it is a repeat. Other arguments make another call."""
+    kept: list[Part] = []
+    latest: dict[tuple[str, str], tuple[int, ToolCall]] = {}
+    seen: set[tuple[str, str, str]] = set()
+    for part in parts:
+        if isinstance(part, ToolCall):
+            key, raw = (part.id, part.name), part.raw_arguments
+            if (whole := (*key, raw)) in seen:
+                continue
+            seen.add(whole)
+            if key in latest:
+                place, earlier = latest[key]
+                if raw.startswith(earlier.raw_arguments) or not (earlier.arguments or earlier.problem):
+                    kept[place], latest[key] = part, (place, part)
+                    continue
+                if earlier.raw_arguments.startswith(raw) or (part == earlier and not part.problem):
+                    continue
+            latest[key] = len(kept), part
+        kept.append(part)
+    return kept
 
 
 def dumps(value: Any) -> bytes:

@@ -21,6 +21,8 @@ from surefoot.policies.base import check_tools, is_data
 READ_AHEAD = 128  # Events.
 GRACE = 0.05  # Seconds that the caller waits for a cancelled model to clean up.
 CANCEL_AGAIN = 5.0
+IDLE = 120.0
+SILENT_CALL = 900.0  # Ollama and others send nothing of a call until it is whole.
 
 _SIGNS = {"total": "did not finish in", "first_event": "sent nothing in", "idle": "stalled for"}
 _abandoned: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
@@ -31,11 +33,12 @@ class Timeout:
     """Limits in seconds: for the whole call, until its first data, and between data. `None` lifts one.
 
     Keep-alives are not data. Loading a model, and the time that the caller spends on an event, do not count.
+    While `idle` has its default, a request that may be answered with a call gets 900 seconds instead.
     """
 
     total: float | None = 3600.0
     first_event: float | None = 900.0
-    idle: float | None = 120.0
+    idle: float | None = IDLE
 
     def __post_init__(self) -> None:
         for name in _SIGNS:
@@ -56,6 +59,8 @@ class _Timed(ModelWrapper):
         policy, reader = self._policy, _Reader(self.model, request)
         events, clock = reader.events, reader.loop.time
         total, idle = policy.total or math.inf, policy.idle or math.inf
+        if idle == IDLE and request.tools and request.settings.tool_choice != "none":
+            idle = SILENT_CALL
         phase, patience = "first_event", policy.first_event or math.inf
         try:
             while True:
@@ -67,7 +72,7 @@ class _Timed(ModelWrapper):
                 if reader.is_done:
                     break
                 if (allowed := min(total, patience)) < 1e-6:  # Rounding can leave too little to wait for.
-                    raise self._error("total" if total <= patience else phase)
+                    raise self._error("total" if total <= patience else phase, idle)
                 began = clock()
                 await reader.news(began + allowed)
                 waited = clock() - began
@@ -77,9 +82,10 @@ class _Timed(ModelWrapper):
         if reader.error:
             raise reader.error
 
-    def _error(self, limit: str) -> ModelTimeoutError:
+    def _error(self, limit: str, idle: float) -> ModelTimeoutError:
+        seconds = idle if limit == "idle" else getattr(self._policy, limit)
         return ModelTimeoutError(
-            f"{self.profile.name} {_SIGNS[limit]} {getattr(self._policy, limit):g} s. "
+            f"{self.profile.name} {_SIGNS[limit]} {seconds:g} s. "
             f"If it is only slow, raise Timeout({limit}=...)."
         )
 
