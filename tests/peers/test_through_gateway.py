@@ -1,4 +1,8 @@
-"""Other libraries' agents meet each fault twice. Only the base URL differs."""
+"""Other libraries' agents meet each fault twice.
+
+Through the gateway they keep their default model classes. Alone they need their Chat Completions
+classes, as that is all that the faulty server speaks.
+"""
 
 import asyncio
 import os
@@ -7,33 +11,40 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from surefoot.core import Profile
 from surefoot.gateway import Gateway
 from surefoot.models import OpenAIChat
-from tests.gateway.support import command, running
+from tests.gateway.support import CHAT, command, running
 from tests.support.peers import PEERS
 from tests.support.scenarios import SCENARIOS, Trial
 
 FAULTS = (1, 2, 3, 4, 5, 7, 11, 17)
 COPES_ALONE = {"pydantic-ai": {4, 7}, "openai-agents": {17}, "langchain": set()}
+DEFAULT_ROUTES = {"pydantic-ai": "/v1/responses", "openai-agents": "/v1/responses", "langchain": CHAT}
 
+# openai-agents keeps one HTTP client for the whole process, which cannot move between event loops.
+one_loop = pytest.mark.asyncio(loop_scope="module")
 each_peer = pytest.mark.parametrize("peer", COPES_ALONE)
 each_way = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
-async def through_gateway(peer, number, stream, **profile):
+async def through_gateway(peer, number, stream, *, default_model=True, **profile):
     trial = Trial(SCENARIOS[number])
     model = OpenAIChat(
         "real", base_url=trial.server.url, api_key="", profile=Profile(provider="test", **profile)
     )
     with trial.server, running(Gateway(model)) as url:
-        text = await PEERS[peer](f"{url}/v1", trial.read_file, stream=stream)
+        text = await PEERS[peer](f"{url}/v1", trial.read_file, stream=stream, default_model=default_model)
+        metrics = httpx2.get(f"{url}/metrics", trust_env=False).text
     assert trial.passed(text), (text, trial.reads)
+    assert f'route="{DEFAULT_ROUTES[peer] if default_model else CHAT}"' in metrics
     return trial
 
 
+@one_loop
 @each_peer
 @each_way
 @pytest.mark.parametrize("number", FAULTS)
@@ -48,10 +59,18 @@ async def test_the_gateway_turns_a_failure_into_a_pass(peer, stream, number):
     assert alone.passed(outcome) == (number in COPES_ALONE[peer]), outcome
 
 
+@one_loop
 @each_peer
 @each_way
 async def test_a_plain_answer_costs_no_extra_call(peer, stream):
     assert len((await through_gateway(peer, 18, stream)).requests) == 1
+
+
+@one_loop
+@each_peer
+@each_way
+async def test_the_chat_completions_classes_work_too(peer, stream):
+    await through_gateway(peer, 2, stream, default_model=False)
 
 
 def test_the_benchmark_runs():

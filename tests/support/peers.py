@@ -2,6 +2,9 @@
 
 A driver is `await driver(base_url, tool, stream=..., question=...)`. It returns the final text, and raises
 whatever its library raises. Each imports its library only when called.
+
+The model speaks Chat Completions, as the scripted server does. With `default_model=True` the library chooses
+its own model class, and is told nothing but `OPENAI_BASE_URL` and `OPENAI_API_KEY`.
 """
 
 import os
@@ -11,8 +14,10 @@ from tests.support.scenarios import MAX_STEPS, QUESTION
 MODEL, KEY = "any", "client-key"
 
 
-def _without_telemetry():
+def _set_environment(url):
     os.environ.update(
+        OPENAI_BASE_URL=url,
+        OPENAI_API_KEY=KEY,
         LANGSMITH_TRACING="false",
         LANGCHAIN_TRACING_V2="false",
         OPENAI_AGENTS_DISABLE_TRACING="1",
@@ -20,17 +25,16 @@ def _without_telemetry():
     )
 
 
-async def pydantic_ai(url, tool, *, stream, question=QUESTION):
-    _without_telemetry()
+async def pydantic_ai(url, tool, *, stream, question=QUESTION, default_model=False):
+    _set_environment(url)
     from pydantic_ai import Agent, UsageLimits
     from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
 
     async def consume(context, events):
         async for _ in events:
             pass
 
-    model = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=url, api_key=KEY))
+    model = f"openai:{MODEL}" if default_model else OpenAIChatModel(MODEL)
     async with Agent(model, tools=[tool]) as agent:
         limits = UsageLimits(request_limit=MAX_STEPS)
         result = await agent.run(
@@ -39,14 +43,15 @@ async def pydantic_ai(url, tool, *, stream, question=QUESTION):
     return result.output
 
 
-async def openai_agents(url, tool, *, stream, question=QUESTION):
-    _without_telemetry()
+async def openai_agents(url, tool, *, stream, question=QUESTION, default_model=False):
+    _set_environment(url)
     from agents import Agent, OpenAIChatCompletionsModel, Runner, function_tool, set_tracing_disabled
     from openai import AsyncOpenAI
 
     set_tracing_disabled(True)
     async with AsyncOpenAI(base_url=url, api_key=KEY) as client:
-        agent = Agent("reader", model=OpenAIChatCompletionsModel(MODEL, client), tools=[function_tool(tool)])
+        model = None if default_model else OpenAIChatCompletionsModel(MODEL, client)
+        agent = Agent("reader", model=model, tools=[function_tool(tool)])
         if not stream:
             return (await Runner.run(agent, question, max_turns=MAX_STEPS)).final_output
         result = Runner.run_streamed(agent, question, max_turns=MAX_STEPS)
@@ -55,13 +60,19 @@ async def openai_agents(url, tool, *, stream, question=QUESTION):
         return result.final_output
 
 
-async def langchain(url, tool, *, stream, question=QUESTION):
-    _without_telemetry()
+async def langchain(url, tool, *, stream, question=QUESTION, default_model=False):
+    _set_environment(url)
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
-    agent = create_agent(ChatOpenAI(model=MODEL, base_url=url, api_key=KEY, streaming=stream), tools=[tool])
-    state = await agent.ainvoke({"messages": [("user", question)]}, {"recursion_limit": 2 * MAX_STEPS})
+    model = f"openai:{MODEL}" if default_model else ChatOpenAI(model=MODEL, streaming=stream)
+    agent = create_agent(model, tools=[tool])
+    task = {"messages": [("user", question)]}, {"recursion_limit": 2 * MAX_STEPS}
+    if default_model and stream:  # Asking for messages is what makes the model stream.
+        parts = agent.astream(*task, stream_mode=["messages", "values"])
+        state = [value async for mode, value in parts if mode == "values"][-1]
+    else:
+        state = await agent.ainvoke(*task)
     return str(state["messages"][-1].text)
 
 

@@ -183,7 +183,7 @@ class ResponsesWriter(Writer):
         return ChatWriter.error(refusal)
 
     def fail(self, refusal: Refusal) -> None:
-        # The SDK raises at an event with an `error` object. Codex reads only the failed response.
+        # The SDK raises only at an event with an `error` object. A failed response has few codes.
         self._event("error", code=refusal.code, message=str(refusal), param=None, **self.error(refusal))
         code = "invalid_prompt" if refusal.status < 500 else "server_error"
         error = {"code": "rate_limit_exceeded" if refusal.status == 429 else code, "message": str(refusal)}
