@@ -61,7 +61,7 @@ def documented(client, language, url):
 
 
 def faulty(tool, arguments, answer):
-    """Announces a call, then writes it as text with a trailing comma, and leaks its thoughts in the answer."""
+    """Announces a call, writes it as text with a trailing comma, and leaks its thoughts in the answer."""
     written = json.dumps({"name": tool, "arguments": arguments})[:-2] + ",}}"
     faults = iter(["I'll do that now.", f"<tool_call>\n{written}\n</tool_call>"])
 
