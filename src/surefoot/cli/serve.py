@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_type_hints
 
 import typer
 
-from surefoot.cli.credentials import choose_model, other_model
+from surefoot.cli.credentials import choose_model, other_model, provider_of
 from surefoot.cli.options import BaseURL, EscalateTo, ModelName, ProfileFile
 from surefoot.core.errors import ConfigurationError, require
-from surefoot.core.model import Model
-from surefoot.models.http_model import HTTPModel
+from surefoot.core.model import Model, Profile
+from surefoot.models.profiles import load_profile
 from surefoot.policies import Fallback, Policy, RateLimit, Retry, Timeout, TokenBudget, TokenBudgetPolicy
 
 _RETRY, _TIMEOUT = Retry(), Timeout()
@@ -28,6 +27,15 @@ Key = Annotated[str | None, _in("Access", "The key that clients must send.", env
 Hosts = Annotated[list[str] | None, _in("Access", "A name that clients reach the gateway by. Repeatable.")]
 Origins = Annotated[list[str] | None, _in("Access", "A web page's origin that may call it. Repeatable.")]
 LogContent = Annotated[bool, _in("Access", "Log requests and replies too.", "--log-content")]
+Others = Annotated[
+    list[str] | None,
+    _in("Models", "Serve this too, to requests that name it. Repeatable.", metavar="[NAME=]MODEL"),
+]
+Window = Annotated[int | None, _in("Models", "The context window, in tokens.", min=1)]
+Fields = Annotated[
+    list[str] | None,
+    _in("Models", "Set a field of the profile, such as coached=true. Repeatable.", metavar="NAME=VALUE"),
+]
 Nudges = Annotated[int, _in("Hardening", "How often a reply that will not do is asked for again.", min=0)]
 NoNudges = Annotated[bool, _in("Hardening", "Pass announcements on as answers.", "--no-nudges")]
 NoSanitize = Annotated[bool, _in("Hardening", "Leave tags and tokens in the text.", "--no-sanitize")]
@@ -110,6 +118,9 @@ def serve(
     no_check_arguments: NoArguments = False,
     escalate_to: EscalateTo = None,
     profile: ProfileFile = None,
+    also_serve: Others = None,
+    context_window: Window = None,
+    profile_field: Fields = None,
 ) -> int:
     """Serve a model, hardened, to any OpenAI or Anthropic client."""
     from surefoot.gateway import Gateway, server
@@ -144,8 +155,14 @@ def serve(
     policies.append(
         Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
     )
+    fields = dict(map(_field, profile_field or ()))
+    fields |= {"context_window": context_window} if context_window else {}
+    fields |= {"native_tools": False} if no_native_tools else {}
+    fields |= {"opens_reasoning": True} if opens_reasoning else {}
+    first = _described(model, base_url, {**(load_profile(profile) if profile else {}), **fields})
     gateway = Gateway(
-        _described(choose_model(model, base_url, profile=profile), no_native_tools, opens_reasoning),
+        first,
+        models=_named({model: first}, also_serve, base_url, fields) if also_serve else None,
         policies=policies,
         max_nudges=max_nudges,
         gateway_key=gateway_key,
@@ -166,18 +183,42 @@ def serve(
     return 0
 
 
-def _described(model: Model, no_native_tools: bool, opens_reasoning: bool) -> Model:
-    if no_native_tools or opens_reasoning:
-        if not isinstance(model, HTTPModel):
-            raise ConfigurationError(
-                "The local model reads its chat template. Leave out --no-native-tools and --opens-reasoning."
-            )
-        model.profile = replace(
-            model.profile,
-            native_tools=model.profile.native_tools and not no_native_tools,
-            opens_reasoning=model.profile.opens_reasoning or opens_reasoning,
-        )
-    return model
+def _field(text: str) -> tuple[str, Any]:
+    from pydantic import TypeAdapter, ValidationError
+
+    name, _, given = text.partition("=")
+    name, kinds = name.replace("-", "_"), get_type_hints(Profile)
+    known = [field for field in kinds if field not in ("provider", "name")]
+    require(name in known, f"--profile-field takes NAME=VALUE, with one of these names: {', '.join(known)}.")
+    try:
+        return name, TypeAdapter(kinds[name]).validate_json(given, strict=True)
+    except ValidationError as error:
+        raise ConfigurationError(
+            f"--profile-field {name}: {error.errors()[0]['msg']}. Write it as JSON, such as true or 8192."
+        ) from None
+
+
+def _described(name: str, base_url: str | None, fields: dict[str, Any]) -> Model:
+    if provider_of(name) == "local" and not base_url and "context_window" in fields:
+        from surefoot.models import Local  # It has to allocate the window.
+
+        return Local(name.partition(":")[2] or None, context_window=fields["context_window"], profile=fields)
+    return choose_model(name, base_url, profile=fields or None)
+
+
+def _named(
+    models: dict[str, Model], others: list[str], base_url: str | None, fields: dict[str, Any]
+) -> dict[str, Model]:
+    """A model under two names is still one model."""
+    made = dict(models)
+    for other in others:
+        name, model = other.split("=", 1) if "=" in other else (other, other)
+        require(name and model, "--also-serve takes MODEL or NAME=MODEL, as in fast=ollama:qwen3:4b.")
+        require(name not in models, f"Two models have the name {name!r}. Give one another, as NAME=MODEL.")
+        if model not in made:
+            made[model] = _described(model, None if provider_of(model) else base_url, fields)
+        models[name] = made[model]
+    return models
 
 
 def _log_to_stderr() -> None:

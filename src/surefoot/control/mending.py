@@ -17,6 +17,8 @@ from surefoot.control.markup import (
     repair_arguments,
     resolve_name,
 )
+from surefoot.control.markup.markers import Role, next_marker, tag_name
+from surefoot.control.markup.values import Cursor
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Part, Reasoning, Text, ToolCall, new_id
 from surefoot.core.model import Request, Response, ToolSpec
@@ -36,6 +38,16 @@ class Background:
     kept_tags: frozenset[str]
     results_naming: Callable[[Sequence[ToolCall]], list[str]]
     sanitize: bool
+    keeps_calls: bool = False  # The caller reads calls out of the text itself.
+
+
+def call_tags(text: str) -> frozenset[str]:
+    """The names of the tags that frame calls in a text."""
+    cursor, names = Cursor(text), set()
+    while cursor.pos < len(text):
+        if (marker := next_marker(cursor)) and marker.role in (Role.CALL, Role.CALL_END):
+            names.add(tag_name(marker.tag))
+    return frozenset(names)
 
 
 def mend(request: Request, response: Response, background: Background) -> tuple[Response, list[Intervention]]:
@@ -128,9 +140,10 @@ def _mend_text(
     raw = response.text
     if not raw:
         return "", "", []
-    parsed = parse_tool_calls(raw, request.tools, keep=background.kept_tags)
+    keep = background.kept_tags | call_tags(raw) if background.keeps_calls else background.kept_tags
+    parsed = parse_tool_calls(raw, request.tools, keep=keep)
     if parsed.calls and (results := background.results_naming(parsed.calls)):
-        parsed = parse_tool_calls(raw, request.tools, keep=background.kept_tags, results=results)
+        parsed = parse_tool_calls(raw, request.tools, keep=keep, results=results)
     if parsed.text != raw and parsed.text.strip() and _is_json(raw):
         return raw, "", []  # Any markup is inside its strings, and so is data.
     for problem in parsed.problems if request.tools else ():

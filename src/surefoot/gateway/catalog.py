@@ -47,13 +47,13 @@ class Catalog:
                 bare = bare.model
             return Served(bare, harden(model))
 
-        self.first = serve(first)
-        self._named = {name: self.first if model is first else serve(model) for name, model in others.items()}
+        made = {key: serve(model) for key, model in {id(m): m for m in (first, *others.values())}.items()}
+        self.first, self.all = made[id(first)], list(made.values())
+        self._named = {name: made[id(model)] for name, model in others.items()}
         if all(model is not first for model in others.values()):
             name = self.first.name
             require(name not in others, f"Two models have the name {name!r}. Give one of them another.")
             self._named = {name: self.first} | self._named
-        self.all = list({id(served): served for served in self._named.values()}.values())
         self._created = int(time.time())
 
     def named(self, name: str) -> Served | None:

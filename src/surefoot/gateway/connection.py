@@ -203,9 +203,9 @@ def _has_more_values(body: bytes, most: int) -> bool:
     """Counts without parsing: each value but the first follows a comma or a bracket outside the strings."""
 
     def is_over(text: bytes) -> bool:
-        return len(text) > most and sum(map(text.count, (b",", b"[", b"{"))) > most
+        return len(text) > most and len(text) - len(text.translate(None, b",[{")) > most
 
     if not is_over(body):
         return False
-    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     return plain.count(b'"') > 4 * most or is_over(b"".join(plain.split(b'"')[::2]))

@@ -104,7 +104,10 @@ class Writer(ABC):
 
 
 def without(holder: JSON, *names: str) -> JSON:
-    return {name: value for name, value in holder.items() if name not in names}
+    rest = holder.copy()  # Quicker than a comprehension, and this runs for each chunk of a stream.
+    for name in names:
+        rest.pop(name, None)
+    return rest
 
 
 def _added(total: Any, more: Any) -> Any:

@@ -33,6 +33,8 @@ async def _post(
 ) -> bytes | None:
     if not (isinstance(model, HTTPModel) and (path := paths.get(model._path))):
         return None
+    if model.profile.provider in ("bedrock", "vertex"):  # Their addresses and envelopes are only for replies.
+        return None
     key, endpoint = await model._key(), model._endpoint
     headers = {"content-type": "application/json", "user-agent": "surefoot", **relayed}
     headers |= model._auth_headers(key) | model._headers

@@ -122,7 +122,7 @@ class MessagesWriter(Writer):
             self._event(
                 {"type": "message_start", "message": self._head(self._start) | empty | {"usage": usage}}
             )
-        name = re.sub(r"\s", "", str(event.get("type")))
+        name = "".join(str(event.get("type")).split())
         self._out.append(b"event: %s\ndata: %s\n\n" % (name.encode(errors="replace"), dumps(event)))
 
     def _head(self, raw: JSON) -> JSON:
