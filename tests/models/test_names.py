@@ -6,7 +6,7 @@ from surefoot.core.errors import ConfigurationError, ToolCallingUnsupported
 from surefoot.core.model import Settings, ToolSpec
 from surefoot.models import Anthropic, OpenAIChat, OpenAIResponses, resolve_model
 from surefoot.models.presets import PRESETS
-from tests.models.providers import READ, ask, chat, connect
+from tests.models.providers import OK, READ, ask, chat, connect
 from tests.support.server import Raw
 
 
@@ -37,12 +37,15 @@ async def test_a_preset_sends_its_own_key_and_no_other(serve, monkeypatch, name)
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
     monkeypatch.setenv(PRESETS[name].key_variable, "for-the-preset")
     server = serve(
-        "ok", routes={"/props": Raw({"chat_template_caps": {}, "default_generation_settings": {"n_ctx": 9}})}
+        lambda body: OK["responses" if "input" in body else "chat"],
+        routes={"/props": Raw({"chat_template_caps": {}, "default_generation_settings": {"n_ctx": 9}})},
     )
     model = resolve_model(f"{name}:some-model", base_url=server.root)
     assert (await ask(model)).message.origin == f"{name}:some-model"
     assert server.headers[0]["api-key" if name == "azure" else "authorization"].endswith("for-the-preset")
-    assert server.paths == ["/openai/v1/chat/completions" if name == "azure" else "/chat/completions"]
+    assert server.paths == [
+        {"azure": "/openai/v1/responses", "perplexity": "/responses"}.get(name, "/chat/completions")
+    ]
     assert (model.profile.context_window == 9) == (name == "llama-server")
 
 
@@ -76,7 +79,7 @@ def test_profiles_of_known_models():
 
     assert facts(OpenAIResponses("gpt-4o-mini", api_key="k")) == (128_000, True, True)
     assert facts(OpenAIChat("unheard-of", api_key="k")) == (None, True, False)
-    assert facts(Anthropic("claude-3-5-haiku-20241022", api_key="k")) == (200_000, False, True)
+    assert facts(Anthropic("claude-3-5-haiku-20241022", api_key="k")) == (None, False, True)
     assert facts(Anthropic("glm-5", api_key="k")) == (None, False, False)
 
 

@@ -47,6 +47,38 @@ async def test_calls_are_told_apart_without_indexes(reply_to, index, ids):
     assert len({c.id for c in response.calls} - {""}) == 2
 
 
+WHOLE = '{"path": "a"}'
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [WHOLE, WHOLE],
+        ['{"pa', '{"path": ', WHOLE],
+        ["", '{"pa', WHOLE, WHOLE],
+        ['{"path"', ': "a"}', WHOLE],
+        ['{"path"', ': "a"}'] * 2,
+        ["{}", '{"path"', ': "a"}'],
+    ],
+)
+@pytest.mark.parametrize("later", [{}, {"name": "read_file", "id": "k"}])
+async def test_arguments_that_are_streamed_again_make_one_call(reply_to, pieces, later):
+    rest = [piece(text, index=0, **later) for text in pieces[1:]]
+    response = await reply_to(sse(piece(pieces[0], "read_file", id="k", index=0), *rest, chunk("tool_calls")))
+    assert [(c.arguments, c.problem) for c in response.calls] == [({"path": "a"}, None)]
+
+
+@pytest.mark.parametrize(("ids", "count"), [("kk", 1), ("ab", 2)])
+async def test_only_its_id_makes_a_call_at_another_index_a_repeat(reply_to, ids, count):
+    deltas = [piece(WHOLE, "read_file", id=one, index=index) for index, one in enumerate(ids)]
+    assert len((await reply_to(sse(*deltas, chunk("tool_calls")))).calls) == count
+
+
+async def test_pieces_that_only_look_repeated_are_joined(reply_to):
+    response = await reply_to(sse(piece('{"a":', "f", id="k"), piece('{"a":1}}'), chunk("tool_calls")))
+    assert [c.arguments for c in response.calls] == [{"a": {"a": 1}}]
+
+
 async def test_interleaved_calls_and_repeated_names(reply_to):
     response = await reply_to(
         sse(

@@ -57,7 +57,12 @@ async def test_a_model_without_encrypted_reasoning_is_not_asked_for_it_again(ser
 
 
 async def test_an_incomplete_response_cuts_off_its_last_call(serve):
-    body = responses(CALL, CALL, status="incomplete", incomplete_details={"reason": "max_output_tokens"})
+    body = responses(
+        CALL,
+        CALL | {"call_id": "call_2"},
+        status="incomplete",
+        incomplete_details={"reason": "max_output_tokens"},
+    )
     response = await ask(
         connect(serve, "responses", sse({"type": "response.incomplete", "response": body}))[0]
     )

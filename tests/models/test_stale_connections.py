@@ -3,12 +3,13 @@
 import asyncio
 import re
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
 from surefoot.core import ModelConnectionError
 from surefoot.models import OpenAIChat
-from tests.models.providers import ask
+from tests.models.providers import ask, connect
 from tests.support.server import event
 
 BODY = event({"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"}]}) + event("[DONE]")
@@ -53,3 +54,12 @@ async def test_a_server_that_drops_new_connections_too_gets_each_request_once():
             with pytest.raises(ModelConnectionError):
                 await ask(model)
             assert len(posts) == count
+
+
+@pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="Reads Linux's table of connections")
+async def test_a_silent_connection_is_probed(serve):
+    model, server = connect(serve, "chat")
+    await ask(model)
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    timers = [row[5] for row in rows if row[2].endswith(f":{server.server_port:04X}") and row[3] == "01"]
+    assert timers and all(timer.startswith("02:") for timer in timers)  # 02 is the keep-alive timer.

@@ -6,7 +6,7 @@ import pytest
 
 from surefoot.core import Intervention, ModelTimeoutError, ReasoningDelta, ServerError, TextDelta
 from surefoot.policies import Timeout, wrap
-from tests.policies.parts import REQUEST, Acting, ask, now, on_fake_clock
+from tests.policies.parts import REQUEST, WITH_TOOLS, Acting, ask, now, on_fake_clock
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,22 @@ async def test_each_limit_ends_the_call_on_time(acts, limit, when):
 async def test_defaults_suit_a_slow_local_model():
     reading, writing = 16384 / 24, [1 / 8, "a"] * 2048
     assert len((await ask(wrap(Acting([reading, *writing]), Timeout()))).text) == 2048
+
+
+@on_fake_clock
+async def test_defaults_wait_for_a_call_that_arrives_all_at_once():
+    assert (await ask(wrap(Acting(["a", 4096 / 8, "b"]), Timeout()), WITH_TOOLS)).text == "ab"
+
+
+@pytest.mark.parametrize(
+    ("policy", "asked", "when"),
+    [(Timeout(), REQUEST, 120), (Timeout(), WITH_TOOLS, 900), (Timeout(idle=5), WITH_TOOLS, 5)],
+)
+@on_fake_clock
+async def test_a_dead_stream_is_still_caught(policy, asked, when):
+    with pytest.raises(ModelTimeoutError, match=f"stalled for {when} s"):
+        await ask(wrap(Acting(["a", 10**5]), policy), asked)
+    assert now() == pytest.approx(when)
 
 
 @on_fake_clock

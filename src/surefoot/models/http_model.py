@@ -6,7 +6,7 @@ import asyncio
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
@@ -148,20 +148,23 @@ class HTTPModel(ABC):
             try:
                 async with aclosing(self._exchange(url, key, body, relayed, rows)) as batches:
                     async for values in batches:
-                        for value in values:
-                            for event in _read(value, decoder, relay):
-                                shown.append(event)
-                                yield event
-                            if decoder.is_closed:
-                                break
+                        for event in _read(values, decoder, relay):
+                            shown.append(event)
+                            yield event
                         if decoder.is_closed:
                             await _drain(batches)
                 response = _finish(decoder)
             except ModelError as error:
                 error.args = (redact(self._explain(error), [key, *self._secrets]),)
-                if not shown and (found := self._remedy(error, request, rows, body)):
+                may_resend = not shown or (isinstance(error, RejectedCall) and not error.generation)
+                if may_resend and (found := self._remedy(error, request, rows, body)):
                     row, rows, body = found
-                    yield Intervention("request_mended", f"{row.name}: {error}")
+                    for event in (
+                        Intervention("request_mended", f"{row.name}: {error}"),
+                        *_taken_back(shown),
+                    ):
+                        yield event
+                    decoder, shown = self._decoder() if shown else decoder, []
                     continue
                 if isinstance(error, RejectedCall) and request.tools:
                     for event in self._as_text(error, shown):
@@ -227,11 +230,11 @@ class HTTPModel(ABC):
 
     def _as_text(self, error: RejectedCall, shown: list[ModelEvent]) -> list[ModelEvent]:
         """A call that the server rejected becomes the reply's text, which reply repair can work on."""
-        streamed = "".join(event.text for event in shown if isinstance(event, TextDelta))
+        streamed = _streamed(shown)
         text = error.generation or streamed
         events: list[ModelEvent] = [Intervention("call_rejected", str(error))]
         if text != streamed:
-            events += [Retraction(len(streamed)), TextDelta(text)] if streamed else [TextDelta(text)]
+            events += [*_taken_back(shown), TextDelta(text)]
         message = Message("assistant", (Text(text),) if text else (), origin=self._origin)
         return [*events, Response(message=message, model=self.profile.name)]
 
@@ -293,14 +296,25 @@ async def _error_body(chunks: AsyncGenerator[bytes, None]) -> bytes:
     return bytes(body)
 
 
-def _read(value: Any, decoder: Decoder, relay: Relay | None) -> list[ModelEvent]:
-    try:
-        events = decoder.feed(value)
-        if relay:
-            relay.observe(value)
-    except _MISSHAPEN as error:
-        raise _wrong_shape(error) from None
-    return events
+def _read(values: list[Any], decoder: Decoder, relay: Relay | None) -> Iterator[ModelEvent]:
+    for value in values:
+        try:
+            events = decoder.feed(value)
+            if relay:
+                relay.observe(value)
+        except _MISSHAPEN as error:
+            raise _wrong_shape(error) from None
+        yield from events
+        if decoder.is_closed:
+            return
+
+
+def _streamed(shown: list[ModelEvent]) -> str:
+    return "".join(event.text for event in shown if isinstance(event, TextDelta))
+
+
+def _taken_back(shown: list[ModelEvent]) -> list[ModelEvent]:
+    return [Retraction(len(text))] if (text := _streamed(shown)) else []
 
 
 def _finish(decoder: Decoder) -> Response:

@@ -79,7 +79,9 @@ class Pool:
             self._tls = self._tls or httpx2.create_ssl_context(verify=is_open, trust_env=is_open)
             if not (route.proxy or route.has_login or (is_open and getproxies())):
                 # Proxies and logins are all that a client adds here, and it slows each request.
-                transport = httpx2.AsyncHTTPTransport(verify=self._tls, limits=limits)
+                transport = httpx2.AsyncHTTPTransport(
+                    verify=self._tls, limits=limits, socket_options=_probing()
+                )
                 return Lane(transport.handle_async_request, transport.aclose)
             client = httpx2.AsyncClient(
                 proxy=route.proxy,
@@ -120,3 +122,14 @@ async def _close_with_loop(pools: dict[Route, Pool]) -> AsyncGenerator[None, Non
         _pools.pop(asyncio.get_running_loop(), None)
         for pool in pools.values():
             await pool.close()
+
+
+def _probing() -> list[tuple[int, int, int]]:
+    """A model may be silent for long, but a host that is gone fails TCP's probes within two minutes."""
+    import socket
+
+    timing = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
+    known = [
+        (socket.IPPROTO_TCP, getattr(socket, name), n) for name, n in timing.items() if hasattr(socket, name)
+    ]
+    return [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *known]

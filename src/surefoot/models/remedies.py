@@ -6,11 +6,12 @@ table is its class's `_remedies`, and a provider's module puts its own rows in f
     class Acme(HTTPModel):
         _remedies = (Remedy("no_seed", r"seed.*unsupported", body=without("seed")), *SHARED)
 
-When a server refuses a request before any of the reply is shown, `HTTPModel` takes the first row that matches
-the refusal and changes what is sent, and sends the request again. If that is refused too, it takes the next,
-so rows for one refusal go from mild to drastic. With no row left, the error is raised. Once a request has
-passed, the rows that it took stay in force for that model object. A pattern may therefore be wide: a row
-that changes nothing is passed over, and one that does not help is forgotten.
+When a server refuses a request, `HTTPModel` takes the first row that matches the refusal and changes what is
+sent, and sends the request again. Once part of a reply is shown, it does so only for the model's own broken
+call. If that request is refused too, it takes the next row, so rows for one refusal go from mild to drastic.
+With no row left, the error is raised. Once a request has passed, the rows that it took stay in force for that
+model object. A pattern may therefore be wide: a row that changes nothing is passed over, and one that does
+not help is forgotten.
 
 Rows in force apply in the table's order, to the request and never to the log. A model that knows a rule
 beforehand starts with the row's name in `_learnt`.
@@ -191,7 +192,10 @@ SHARED = (
         "readable_arguments", rf"arguments|{BROKEN_CALL}|expecting|unterminated", body=_readable_arguments
     ),
     Remedy(
-        "old_attachments", r"image|\bpdf\b|multimodal|vision\b", request=_without_old_attachments, lasts=False
+        "old_attachments",
+        r"image|\bpdf\b|multimodal|\bvision\b",
+        request=_without_old_attachments,
+        lasts=False,
     ),
     Remedy("broken_call", BROKEN_CALL, request=_ask_for_the_call_again, lasts=False),
 )
