@@ -32,7 +32,7 @@ import psutil
 MAX_ADDED_MS = 3
 MAX_GROWTH = 0.05  # Of the resident size after the first fifth of the requests.
 WORDS = 40  # In an answer, and so chunks in its stream.
-WARM_UP = 30  # Requests that are not timed.
+WARM_UP = 15  # Requests that are not timed.
 HOLD_SECONDS = 20  # For a proxy that never opens all the streams at once.
 PARTS = ("latency", "routing", "concurrency", "memory")
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
@@ -245,7 +245,8 @@ def started(*arguments):
             process.port = port
             yield process
         finally:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def _is_open(port):
@@ -375,7 +376,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=PARTS, action="append")
     parser.add_argument("--protocol", choices=PATHS, action="append", help="for the latency")
-    parser.add_argument("--quick", action="store_true", help="only latency and routing, with 150 samples")
+    parser.add_argument("--quick", action="store_true", help="only latency and routing, with 80 samples")
     parser.add_argument("--samples", type=int, default=1000)
     parser.add_argument("--streams", type=int, default=500)
     parser.add_argument("--requests", type=int, default=50_000)
@@ -383,7 +384,7 @@ def main():
     parser.add_argument("--port", type=int, help="be the model, on this port")
     options = parser.parse_args()
     if options.quick:
-        options.only, options.samples = options.only or PARTS[:2], min(options.samples, 150)
+        options.only, options.samples = options.only or PARTS[:2], min(options.samples, 80)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = max(soft, 4 * options.streams + 256)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
