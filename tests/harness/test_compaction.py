@@ -1,6 +1,8 @@
 import itertools
 import json
 import random
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -179,3 +181,66 @@ async def test_what_an_outer_extension_changed_stays_changed(outer, head, tail):
     assert "Notes." in shown[len(head)].text
     assert (TASK in repr(summaries)) == (outer is Frame)
     assert [c.id for m in shown for c in m.calls] == [r.call_id for m in shown for r in m.results]
+
+
+@pytest.mark.parametrize(("effort", "sent"), [("none", ["none"]), ("high", ["high"]), (None, [None, "none"])])
+async def test_a_summary_keeps_the_reasoning_setting_and_has_room_after_thought(serve, effort, sent):
+    steps, summaries = iter([*(call("page", number=n, note="y" * 900) for n in range(22)), "Done."]), []
+
+    def thinker(body):
+        if "tools" in body:
+            return next(steps)
+        summaries.append(body.get("reasoning_effort"))
+        is_spent = summaries[-1] != "none" and body["max_tokens"] < 1500
+        return Chat("", finish="length") if is_spent else "Pages were read."
+
+    model = OpenAIChat("m", base_url=serve(thinker).url, streaming=False)
+    options = {"extensions": [Compaction(context_window=8192)], "settings": {"reasoning_effort": effort}}
+    result = await Agent(model, tools=[page], **options).run(TASK)
+    assert result.text == "Done." and "summary_failed" not in kinds(result)
+    assert summaries[: len(sent)] == sent
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "fits", "too_many"),
+    [
+        ("anthropic", "claude-haiku-4-5-20251001", 150_000, 170_000),
+        ("bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", 150_000, 170_000),
+        ("vertex", "claude-haiku-4-5@20251001", 150_000, 170_000),
+        ("vertex", "google/gemini-2.5-flash", 750_000, 900_000),
+        ("anthropic", "claude-opus-9-9", 750_000, 850_000),
+        ("openai", "gpt-5", 200_000, 230_000),
+        ("xai", "grok-3", 90_000, 120_000),
+        ("vllm", "gpt-4o", 200_000, None),
+        ("openai", "unheard-of", 200_000, None),
+    ],
+)
+async def test_a_hosted_models_window_is_looked_up(provider, name, fits, too_many):
+    for tokens in filter(None, (fits, too_many)):
+        long = [read(n, size=16_000) for n in range(tokens // 5000)]
+        model = ScriptedModel(
+            long, "Done.", "Done.", chunk_size=10**7, profile=Profile(provider=provider, name=name)
+        )
+        result = await Agent(model, tools=[page], extensions=[Compaction()]).run(TASK)
+        assert ("compaction" in kinds(result)) == (tokens == too_many)
+
+
+def test_the_windows_are_not_loaded_for_a_first_reply_or_a_short_run():
+    program = """
+import sys
+from surefoot import Agent, ToolCall
+from surefoot.core import Profile
+from surefoot.harness import Compaction
+from surefoot.testing import ScriptedModel
+
+def today() -> str:
+    return "Friday"
+
+long = "long " * 30_000
+for prompt, *calls in ([long], ["short", ToolCall("today")], [long, ToolCall("today")]):
+    model = ScriptedModel(*calls, "Done.", profile=Profile(provider="openai", name="gpt-5"))
+    Agent(model, tools=[today], extensions=[Compaction()]).run_sync(prompt)
+    print("genai_prices" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "False", "True"], done.stderr

@@ -1,10 +1,13 @@
 import json
+import re
 
 import pytest
 
+from surefoot import Agent
 from surefoot.core.errors import ModelConnectionError, ServerError
 from surefoot.core.messages import Message, ToolResult
-from surefoot.core.model import Settings, Usage
+from surefoot.core.model import Settings, ToolSpec, Usage
+from surefoot.harness import Compaction, WebSearch
 from tests.models.providers import HELLO, OK, READ, ask, claude, connect, exchange, validate
 from tests.support.server import error, sse
 
@@ -146,3 +149,149 @@ async def test_a_stream_that_fails_or_stops_short_is_an_error(serve):
     for rest, kind in (([overloaded], ServerError), ([], ModelConnectionError)):
         with pytest.raises(kind):
             await ask(connect(serve, "anthropic", sse(*opening, *rest))[0])
+
+
+def enforcing(rule, *replies):
+    """A script that refuses with the words that `rule` returns, and else goes through the replies."""
+    waiting = list(replies or [OK["anthropic"]])
+
+    def answer(body):
+        if refusal := rule(body):
+            return error(400, refusal)
+        return waiting.pop(0) if len(waiting) > 1 else waiting[0]
+
+    return answer
+
+
+async def test_arguments_stream_eagerly_unless_a_proxy_refuses_that(serve):
+    def rule(body):
+        is_eager = body["tools"][0].get("eager_input_streaming")
+        return is_eager and "tools.0.custom.eager_input_streaming: Extra inputs are not permitted"
+
+    model, server = connect(serve, "anthropic", enforcing(rule))
+    for _ in range(2):
+        await ask(model, tools=[READ], hosted_search=True)
+    validate("anthropic", server.requests[0])
+    assert [bool(rule(body)) for body in server.requests] == [True, False, False]
+
+
+async def test_refused_property_keys_are_renamed_there_and_back(serve):
+    text = {"type": "string"}
+    row = {"type": "object", "properties": {"größe": text, "x" * 65: text}}
+    properties = {"$top": text, "@top": text, "": text, "rows[]": {"type": "array", "items": row}, "ok": text}
+    spec = ToolSpec("find", "Find.", {"type": "object", "properties": properties, "required": ["$top"]})
+    arguments = {"$top": "1", "@top": "2", "": "3", "rows[]": [{"größe": "4", "x" * 65: "5"}], "ok": "6"}
+    written = []
+
+    def answer(body):
+        schema = body["tools"][0]["input_schema"]
+        keys = list(schema["properties"])
+        inner = list(schema["properties"][keys[3]]["items"]["properties"])
+        if not all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in keys + inner):
+            return error(400, "tools.0.custom.input_schema.properties: Property keys should match pattern")
+        assert schema["required"] == keys[:1]
+        rows = [dict(zip(inner, "45", strict=True))]
+        written.append(dict(zip(keys, ["1", "2", "3", rows, "6"], strict=True)))
+        return claude(USE | {"name": "find", "input": written[-1]}, stop="tool_use")
+
+    model, server = connect(serve, "anthropic", answer)
+    response = await ask(model, tools=[spec])
+    assert response.calls[0].arguments == json.loads(response.calls[0].raw_arguments) == arguments
+    again = await ask(model, HELLO, response.message, RESULT, tools=[spec])
+    assert (again.calls[0].arguments, len(server.requests)) == (arguments, 3)
+    assert server.requests[2]["messages"][1]["content"][0]["input"] == written[0]
+
+
+@pytest.mark.parametrize(("unions", "optional", "enforced"), [(16, 24, True), (17, 0, False), (0, 25, False)])
+async def test_a_schema_past_the_limits_goes_into_the_instructions(serve, unions, optional, enforced):
+    required = {f"u{n}": {"anyOf": [{"type": "string"}, {"type": "null"}]} for n in range(unions)}
+    properties = required | {f"o{n}": {"type": "string"} for n in range(optional)}
+    inner = {"type": "object", "properties": properties, "required": list(required)}
+    model, server = connect(serve, "anthropic")
+    await ask(model, output_schema={"type": "object", "properties": {"in": inner}, "required": ["in"]})
+    assert ("output_config" in server.requests[0], "system" in server.requests[0]) == (enforced, not enforced)
+
+
+async def test_a_grammar_that_is_too_large_costs_only_that_schema_its_enforcement(serve):
+    def rule(body):
+        return "path" in json.dumps(body.get("output_config")) and "The compiled grammar is too large."
+
+    model, server = connect(serve, "anthropic", enforcing(rule))
+    for schema in (READ.parameters, {"type": "object", "properties": {"n": {"type": "integer"}}}):
+        assert (await ask(model, output_schema=schema)).text == "ok"
+    assert ["output_config" in body for body in server.requests] == [True, False, True]
+    assert "path" in server.requests[1]["system"][0]["text"]
+
+
+@pytest.mark.parametrize("has_beta", [True, False])
+async def test_thinking_survives_a_compaction(serve, has_beta):
+    def prefix(messages):
+        blocks = [block for message in messages for block in message["content"]]
+        return str(hash(str([block.get("text") or block.get("content") for block in blocks])))
+
+    refused, replayed = [], []
+
+    def answer(body):
+        binding, messages = body.get("thinking", {}).get("block_binding"), body["messages"]
+        beta = "thinking-binding-controls-2026-08-01" in server.headers[-1].get("anthropic-beta", "")
+        assert bool(binding) == beta
+        if binding and not has_beta:
+            return error(400, "thinking.adaptive.block_binding: Extra inputs are not permitted")
+        signed = [
+            (n, m["content"][0]["signature"])
+            for n, m in enumerate(messages)
+            if "signature" in m["content"][0]
+        ]
+        valid = [signature == prefix(messages[:n]) for n, signature in signed]
+        if not all(valid) and binding != {"prefix_mismatch_behavior": "drop_block"}:
+            refused.append(body)
+            return error(
+                400,
+                "Invalid `signature` in `thinking` block. The block is bound to a different conversation.",
+            )
+        replayed.append(valid[-1:] == [True])
+        if len(replayed) == 12:
+            return claude({"type": "text", "text": "Done."})
+        use = USE | {"id": f"toolu_{len(replayed)}", "input": {"path": str(len(replayed))}}
+        return claude(THINKING | {"signature": prefix(messages)}, use, stop="tool_use")
+
+    def read_file(path: str) -> str:
+        return f"File {path}: " + "x" * 2000
+
+    model, server = connect(serve, "anthropic", answer, name="claude-opus-5-5")
+    result = await Agent(model, tools=[read_file], extensions=[Compaction(context_window=7000)]).run("Go")
+    assert (result.text, [item.kind for item in result.interventions].count("compaction")) == ("Done.", 1)
+    if has_beta:
+        assert len(refused) == 1 and replayed[-2:] == [True, True]
+
+
+async def test_an_organisation_with_search_off_gets_the_named_back_end(serve):
+    def rule(body):
+        is_hosted = any("type" in tool for tool in body.get("tools", ()))
+        return is_hosted and "Web search is not enabled for this organization."
+
+    model, server = connect(
+        serve, "anthropic", enforcing(rule, claude(USE, stop="tool_use"), OK["anthropic"])
+    )
+
+    def read_file(path: str) -> str:
+        return "text"
+
+    agent = Agent(model, tools=[read_file], extensions=[WebSearch("searxng", base_url=server.root)])
+    assert (await agent.run("Go")).text == "ok"
+    assert [bool(rule(body)) for body in server.requests] == [True, False, False]
+    assert "web_search" in [tool["name"] for tool in server.requests[2]["tools"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [("claude-opus-4-6", ["high"]), ("claude-opus-4-7", ["xhigh"]), ("claude-haiku-9", ["xhigh", "high"])],
+)
+async def test_xhigh_goes_only_to_models_that_have_it(serve, name, sent):
+    def rule(body):
+        lacks = body["output_config"]["effort"] == "xhigh" and name != "claude-opus-4-7"
+        return lacks and "This model does not support effort level 'xhigh'."
+
+    model, server = connect(serve, "anthropic", enforcing(rule), name=name)
+    await ask(model, settings=Settings(reasoning_effort="xhigh"))
+    assert [body["output_config"]["effort"] for body in server.requests] == sent

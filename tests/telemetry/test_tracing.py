@@ -16,10 +16,11 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from surefoot import Agent, Message, ToolCall, tool
 from surefoot.core import AuthenticationError, ConfigurationError, Image, ModelWrapper, TextDelta
-from surefoot.models import OpenAIChat
+from surefoot.models import Anthropic, OpenAIChat
 from surefoot.policies import Fallback, Retry, Timeout, TokenBudget, TokenBudgetPolicy, wrap
 from surefoot.telemetry import Tracing
 from surefoot.testing import ScriptedModel
+from tests.models.providers import claude
 from tests.support.server import Chat, call, error
 
 TOKENS = gen_ai_metrics.GEN_AI_CLIENT_TOKEN_USAGE
@@ -250,3 +251,25 @@ agent.run_sync("Go")
 def test_bad_options_fail_at_construction(options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):
         Tracing(**options)
+
+
+async def test_todays_names_stand_beside_the_former_ones(otel, serve):
+    usage = {"input_tokens": 5, "output_tokens": 9, "cache_creation_input_tokens": 20}
+    server = serve(claude({"type": "text", "text": "Done."}, usage=usage), error(401, "No."))
+    agent = otel.agent(Anthropic("claude-opus-4-6", base_url=server.root))
+    await agent.run("Go", settings={"reasoning_effort": "low"})
+    with pytest.raises(AuthenticationError):
+        await agent.run("Go")
+    chat = otel.spans("chat")[0].attributes
+    assert (
+        chat["gen_ai.usage.cache_write.input_tokens"]
+        == chat["gen_ai.usage.cache_creation.input_tokens"]
+        == 20
+    )
+    assert chat["gen_ai.request.reasoning.level"] == "low"
+    written = otel.counts("gen_ai.client.inference.usage.cache_write.input_tokens", "gen_ai.token.modality")
+    assert written == {"unknown": 20}
+    sizes = otel.points("gen_ai.client.inference.operation.input_tokens")
+    assert {p.attributes.get("error.type"): p.sum for p in sizes} == {None: 25, "AuthenticationError": 0}
+    for name in (DURATION, "gen_ai.client.inference.duration", "gen_ai.invoke_agent.duration"):
+        assert sum(point.count for point in otel.points(name)) == 2

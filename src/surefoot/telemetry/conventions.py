@@ -11,7 +11,14 @@ from surefoot.core.model import Request, Response, Usage
 
 Attributes: TypeAlias = dict[str, Any]
 
-_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 _FINISH_REASONS = {"calls": "tool_call", "filtered": "content_filter"}
 _SETTINGS = {
     "temperature": "gen_ai.request.temperature",
@@ -19,11 +26,13 @@ _SETTINGS = {
     "max_tokens": "gen_ai.request.max_tokens",
     "stop": "gen_ai.request.stop_sequences",
     "seed": "gen_ai.request.seed",
+    "reasoning_effort": "gen_ai.request.reasoning.level",
 }
 _USAGE_DETAILS = {
-    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
-    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
-    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+    "gen_ai.usage.cache_read.input_tokens": "cached_tokens",
+    "gen_ai.usage.cache_write.input_tokens": "cache_write_tokens",
+    "gen_ai.usage.cache_creation.input_tokens": "cache_write_tokens",  # Its former name.
+    "gen_ai.usage.reasoning.output_tokens": "reasoning_tokens",
 }
 
 
@@ -53,7 +62,7 @@ def of_usage(usage: Usage | None, *, since: Usage | None = None) -> Attributes:
     since = since or Usage()
     if usage is None or usage.total_tokens == since.total_tokens:
         return {}
-    details = {key: getattr(usage, name) - getattr(since, name) for name, key in _USAGE_DETAILS.items()}
+    details = {key: getattr(usage, name) - getattr(since, name) for key, name in _USAGE_DETAILS.items()}
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens - since.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens - since.output_tokens,

@@ -15,6 +15,12 @@ from surefoot.telemetry.conventions import Attributes, encodable
 # The buckets that the conventions advise.
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
+_DURATIONS = {
+    "chat": ("gen_ai.client.inference.duration", "gen_ai.client.operation.duration"),  # And its former name.
+    "execute_tool": ("gen_ai.execute_tool.duration",),
+    "invoke_agent": ("gen_ai.invoke_agent.duration",),
+}
+_COUNTED = ("input", "output", "cache_read.input", "cache_write.input", "reasoning.output")
 
 
 class Operation:
@@ -23,6 +29,7 @@ class Operation:
     def __init__(self, span: trace.Span, labels: Attributes, *, content: bool) -> None:
         self.span = span
         self.labels = labels
+        self.usage: Attributes = {}
         self._content = content
         self._context = trace.set_span_in_context(span) if span is not trace.INVALID_SPAN else None
 
@@ -54,18 +61,32 @@ class Recorder:
         self._content = content
         self._tracer = tracer_provider.get_tracer("surefoot") if tracer_provider else None
         meter = (meter_provider or metrics.NoOpMeterProvider()).get_meter("surefoot")
-        self._duration = meter.create_histogram(
-            "gen_ai.client.operation.duration",
-            "s",
-            "GenAI operation duration.",
-            explicit_bucket_boundaries_advisory=_SECONDS,
+
+        def histogram(name: str, unit: str, description: str) -> metrics.Histogram:
+            buckets = _SECONDS if unit == "s" else _TOKENS
+            return meter.create_histogram(
+                name, unit, description, explicit_bucket_boundaries_advisory=buckets
+            )
+
+        self._durations = {
+            operation: [histogram(name, "s", "GenAI operation duration.") for name in names]
+            for operation, names in _DURATIONS.items()
+        }
+        self._tokens = histogram(
+            "gen_ai.client.token.usage", "{token}", "Number of input and output tokens used."
         )
-        self.tokens = meter.create_histogram(
-            "gen_ai.client.token.usage",
-            "{token}",
-            "Number of input and output tokens used.",
-            explicit_bucket_boundaries_advisory=_TOKENS,
-        )
+        self._sizes = {
+            kind: histogram(
+                f"gen_ai.client.inference.operation.{kind}_tokens", "{token}", "Tokens of a call."
+            )
+            for kind in ("input", "output")
+        }
+        self._totals = {
+            kind: meter.create_counter(
+                f"gen_ai.client.inference.usage.{kind}_tokens", "{token}", "Tokens used."
+            )
+            for kind in _COUNTED
+        }
         self.runs = meter.create_counter("surefoot.runs", "{run}", "Runs, by how they ended.")
         self.interventions = meter.create_counter(
             "surefoot.interventions", "{intervention}", "What was done to keep runs on course, by kind."
@@ -89,7 +110,21 @@ class Recorder:
                 operation.fail(error)
             raise
         finally:
+            seconds = time.perf_counter() - began
+            for duration in self._durations[name]:
+                duration.record(seconds, labels)
             if name == "chat":
-                self._duration.record(time.perf_counter() - began, labels)
+                self._count(operation.usage, labels)
             span.set_attributes(labels)
             span.end()
+
+    def _count(self, usage: Attributes, labels: Attributes) -> None:
+        for kind, total in self._totals.items():
+            count = usage.get(f"gen_ai.usage.{kind}_tokens", 0)
+            if count:
+                is_thought = kind.startswith("reasoning")
+                total.add(count, labels if is_thought else labels | {"gen_ai.token.modality": "unknown"})
+            if kind in self._sizes:
+                self._sizes[kind].record(count, labels)  # The conventions want every call here, if only as 0.
+                if usage:
+                    self._tokens.record(count, labels | {"gen_ai.token.type": kind})

@@ -165,12 +165,9 @@ class _Traced(ModelWrapper):
             chat.span.update_name(f"chat {name}")
         if response.model:
             chat.labels["gen_ai.response.model"] = conventions.encodable(response.model)
-        usage = conventions.of_usage(response.usage)
+        chat.usage = conventions.of_usage(response.usage)
         if chat.span.is_recording():
-            chat.span.set_attributes(usage | conventions.of_response(response, content=self._content))
-        for kind in ("input", "output") if usage else ():
-            labels = chat.labels | {"gen_ai.token.type": kind}
-            self._recorder.tokens.record(usage[f"gen_ai.usage.{kind}_tokens"], labels)
+            chat.span.set_attributes(chat.usage | conventions.of_response(response, content=self._content))
 
 
 def _session(context: Context) -> conventions.Attributes:

@@ -12,11 +12,13 @@ from surefoot.harness.compaction.sizes import Meter, clip, size_of
 from surefoot.harness.compaction.summary import summarize
 from surefoot.harness.reminders import reminders
 from surefoot.harness.views import boundary
+from surefoot.models.windows import window_of
 
 # Shares of the room that the instructions, the tools and the prompt leave. They add up to less than 1.
 _RECENT, _SUMMARY, _REMINDERS, _KEPT, _SLACK = 0.35, 0.15, 0.2, 0.1, 0.15
 _ENOUGH = 0.6  # Getting well below the limit makes compaction rare, so that prompt caches hit in between.
 _MIN_ROOM, _MAX_SUMMARY = 1500, 8000
+_LARGE = 64_000  # Bytes. Nearly every hosted model takes this much, so its window is not looked up before.
 
 
 class _State:
@@ -64,7 +66,7 @@ class Compaction:
         state, source = context.view(_State), Source(context.messages, request.messages)
         if (shown := source.show(state.layout)) is not request.messages:
             request = replace(request, messages=shown)
-        window = self._window(context)
+        window = await self._window(context, request)
         if (
             window
             and state.meter.measure(request) > (limit := self._limit(state, request, window))
@@ -82,12 +84,15 @@ class Compaction:
         source, request = latest
         if isinstance(step.error, ContextLengthError):
             window = int(0.8 * state.meter.measure(request) / state.bytes_per_token)
-            window = min(window, self._window(context) or window)
+            window = min(window, await self._window(context, request) or window)
             if await self._compact(context, source, request, self._limit(state, request, window)):
                 context.record("compaction.window", {"tokens": window})
                 return Continue()
         elif (
-            step.response and (usage := step.response.usage) and usage.input_tokens and self._window(context)
+            step.response
+            and (usage := step.response.usage)
+            and usage.input_tokens
+            and await self._window(context, request)
         ):
             # Some servers leave cached tokens out of the count, so a low one is not believed.
             rate = min(4.0, max(1.0, state.meter.measure(request) / usage.input_tokens))
@@ -95,9 +100,13 @@ class Compaction:
                 context.record("compaction.rate", {"bytes_per_token": round(rate, 2)})
         return None
 
-    def _window(self, context: Context) -> int | None:
-        stated = self._context_window or context.model.profile.context_window
-        return min(filter(None, (stated, context.view(_State).refused_window)), default=None)
+    async def _window(self, context: Context, request: Request) -> int | None:
+        state, profile = context.view(_State), context.model.profile
+        stated = self._context_window or profile.context_window
+        # A prompt by itself cannot be compacted, so however long it is, the first reply does not wait.
+        if not stated and len(context.messages) > 1 and state.meter.measure(request) > _LARGE:
+            stated = await window_of(profile)
+        return min(filter(None, (stated, state.refused_window)), default=None)
 
     def _limit(self, state: _State, request: Request, window: int) -> int:
         """The bytes that a request may take."""
@@ -122,7 +131,7 @@ class Compaction:
         gain = size_of(shortened([message for message in old if message is not context.prompt], STUB))
         if used(layout) > room * _ENOUGH and gain > room * _SLACK:
             size = min(_MAX_SUMMARY, int(room * _SUMMARY))
-            if self._model and (window := self._model.profile.context_window):
+            if self._model and (window := await window_of(self._model.profile)):
                 limit = min(limit, self._limit(state, request, window))
             summary = await summarize(
                 context,

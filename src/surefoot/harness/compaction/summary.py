@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from surefoot.control.markup import defuse, sanitize
 from surefoot.core import Context, Model, ModelError, PolicyError
@@ -18,6 +19,7 @@ _INSTRUCTIONS = (
     "At most {words} words."
 )
 _SHORTEST_LINE = 160
+_MAX_THOUGHT = 48_000  # Bytes.
 
 
 async def summarize(
@@ -35,16 +37,24 @@ async def summarize(
     lines = [defuse(line) for message in messages for line in _lines(message)]
     head = f"Task: {clip(defuse(task), size // 2)}\n"
     head += f"Earlier notes: {earlier}\n" if earlier else ""
-    room = limit - 2 * size - len(_INSTRUCTIONS) - size_of_text(head)
+    own = Settings() if model else without_server_conversation(settings)  # Another model may refuse them.
+    # Thought counts against max_tokens, so it gets room beside the notes.
+    thought = 0 if own.reasoning_effort in (None, "none") else min(_MAX_THOUGHT, limit // 4)
+    room = limit - 2 * size - thought - len(_INSTRUCTIONS) - size_of_text(head)
     request = Request(
         messages=[Message.user(f"{head}Transcript:\n{_fit(lines, room)}")],
         instructions=_INSTRUCTIONS.format(words=size // 8),
         settings=Settings(
-            max_tokens=size // 3, extra={} if model else without_server_conversation(settings).extra
+            max_tokens=(size + thought) // 3, reasoning_effort=own.reasoning_effort, extra=own.extra
         ),
     )
     try:
-        notes = sanitize((await context.complete(request, model=model)).text).strip()
+        response = await context.complete(request, model=model)
+        notes = sanitize(response.text).strip()
+        if not notes and response.finish_reason == "length" and own.reasoning_effort != "none":
+            # It all went on thought.
+            request = replace(request, settings=replace(request.settings, reasoning_effort="none"))
+            notes = sanitize((await context.complete(request, model=model)).text).strip()
         cause = "the summary was empty"
     except (ModelError, PolicyError) as error:
         notes, cause = "", str(error)

@@ -1,9 +1,10 @@
-"""Requests, as the Messages API wants them."""
+"""Requests, as the Messages API wants them, and the remedies for those that it refuses."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -19,15 +20,55 @@ from surefoot.core.messages import (
     ToolCall,
     ToolResult,
 )
-from surefoot.core.model import Request, Settings, ToolSpec
+from surefoot.core.model import Request, Response, Settings, ToolSpec
 from surefoot.models import schemas
-from surefoot.models.anthropic.generations import Generation
 from surefoot.models.history import merged_text, paired
-from surefoot.models.wire import base64_data, dumps, merge, result_text, splice, user_content, wire_id
+from surefoot.models.remedies import JSON, REFUSED, SHARED, Remedy, schema_in_prompt
+from surefoot.models.wire import (
+    base64_data,
+    dumps,
+    merge,
+    read_call,
+    result_text,
+    splice,
+    user_content,
+    wire_id,
+)
 
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 24_000, "max": 24_000}
 _SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+_NAME = re.compile(r"claude-(?:([a-z]+)-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
+_KEY = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_MAX_UNIONS, _MAX_OPTIONAL = 16, 24  # Of an output schema's fields.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Generation:
+    """What a generation of Claude takes. The defaults are for another maker's model behind this API."""
+
+    max_tokens: int = 8192
+    schemas: bool = False
+    adaptive_thinking: bool = False
+    xhigh: bool = False
+    thinks_unasked: bool = False
+    sampling: bool = True
+    forced_calls: bool = True
+
+
+def generation_of(model: str) -> Generation:
+    if not (match := _NAME.search(model)):
+        return Generation()
+    version, is_haiku = (int(match[2]), int(match[3] or 0)), match[1] == "haiku"
+    return Generation(
+        max_tokens=32_000 if version >= (4, 5) else 8192 if version >= (3, 5) else 4096,
+        schemas=version >= (4, 5),
+        adaptive_thinking=version >= (4, 6),
+        xhigh=version >= (4, 7),
+        thinks_unasked=version >= (5, 0),
+        sampling=version < (4, 7),
+        forced_calls=version < (5, 1) or is_haiku,
+    )
 
 
 def encode_request(
@@ -46,7 +87,7 @@ def encode_request(
         **_thinking(settings, generation),
     }
     if (schema := request.output_schema) is not None:
-        if generation.schemas and (closed := schemas.strict(schema, "anthropic")):
+        if generation.schemas and (closed := schemas.strict(schema, "anthropic")) and _is_simple(closed):
             fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": closed}
         else:
             instructions = schemas.with_schema(instructions, schema)
@@ -60,7 +101,7 @@ def encode_request(
             if settings.temperature is None
             else {"temperature": settings.temperature}
         )
-    fields |= _tools(request, messages, may_force=generation.forced_calls and not has_budget)
+    fields |= _tools(request, messages, may_force=generation.forced_calls and not has_budget, eager=streaming)
     if instructions.strip():
         fields["system"] = [{"type": "text", "text": instructions}]
     fields = merge(fields, settings.extra)
@@ -78,6 +119,29 @@ def encode_request(
     return splice(fields, "messages", history)
 
 
+def _subschemas(schema: Any) -> Iterator[JSON]:
+    """A schema and all that it holds. Each may be edited before the next is taken."""
+    waiting = [schema]
+    while waiting:
+        if isinstance(node := waiting.pop(), list):
+            waiting += node
+        elif isinstance(node, dict):
+            yield node
+            for keyword, value in node.items():
+                if keyword in ("properties", "patternProperties", "$defs", "definitions"):
+                    waiting += value.values() if isinstance(value, dict) else ()
+                elif keyword not in ("const", "default", "enum", "examples"):
+                    waiting.append(value)
+
+
+def _is_simple(schema: JSON) -> bool:
+    unions = optional = 0
+    for node in _subschemas(schema):
+        unions += "anyOf" in node or isinstance(node.get("type"), list)
+        optional += len(set(node.get("properties", ())).difference(node.get("required", ())))
+    return unions <= _MAX_UNIONS and optional <= _MAX_OPTIONAL
+
+
 def _thinking(settings: Settings, generation: Generation) -> dict[str, Any]:
     effort = settings.reasoning_effort
     if effort is None or (effort == "none" and not generation.thinks_unasked):
@@ -85,6 +149,7 @@ def _thinking(settings: Settings, generation: Generation) -> dict[str, Any]:
     if generation.adaptive_thinking:
         # Not every model that thinks unasked can be told not to.
         level = "low" if effort in ("none", "minimal") else effort
+        level = "high" if level == "xhigh" and not generation.xhigh else level
         return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": level}}
     if effort not in _BUDGETS:
         raise BadRequestError(f"Unknown reasoning_effort {effort!r}. Use none, {', '.join(_BUDGETS)}.")
@@ -109,7 +174,7 @@ def _continues_without_thinking(messages: Sequence[Message], origin: str) -> boo
     return not (encoded and encoded["content"][0]["type"].endswith("thinking"))
 
 
-def _tools(request: Request, messages: Sequence[Message], *, may_force: bool) -> dict[str, Any]:
+def _tools(request: Request, messages: Sequence[Message], *, may_force: bool, eager: bool) -> dict[str, Any]:
     specs, name = request.tools, request.settings.tool_choice or "auto"
     if not specs and not request.hosted_search:
         # Calls in the history are refused unless their tools are declared.
@@ -119,6 +184,8 @@ def _tools(request: Request, messages: Sequence[Message], *, may_force: bool) ->
         {"name": tool.name, "description": tool.description, "input_schema": schemas.parameters(tool)}
         for tool in specs
     ]
+    if eager:  # Otherwise a long argument is held back until it is whole, and the stream looks dead.
+        tools = [tool | {"eager_input_streaming": True} for tool in tools]
     if request.hosted_search and all(tool.name != _SEARCH["name"] for tool in specs):
         tools.append(_SEARCH)
     choice: dict[str, Any] = {"type": "none" if name == "none" else "auto"}
@@ -189,3 +256,106 @@ def _input(part: Part) -> Mapping[str, Any]:
     if isinstance(part, Image):
         return {"type": "image", "source": source}
     return {"type": "document", "source": source, "title": part.name}
+
+
+# ---- Remedies ----
+
+
+def _aliases(schema: Any) -> dict[str, str]:
+    """A legal name for each property key that is refused. The digest keeps two keys from becoming one."""
+    keys = (key for node in _subschemas(schema) for key in node.get("properties") or ())
+    return {
+        key: f"{re.sub(r'[^A-Za-z0-9_.-]', '_', key[:54])}_{wire_id(key, _KEY)}"
+        for key in keys
+        if not _KEY.fullmatch(key)
+    }
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {names.get(key, key): _renamed(item, names) for key, item in value.items()}
+    return [_renamed(item, names) for item in value] if isinstance(value, list) else value
+
+
+def _legal_keys(body: JSON) -> None:
+    aliases = {tool.get("name"): _aliases(tool.get("input_schema")) for tool in body["tools"]}
+    for tool in body["tools"]:
+        names = aliases[tool.get("name")]
+        for node in _subschemas(tool["input_schema"]) if names else ():
+            if "properties" in node:
+                node["properties"] = {names.get(key, key): item for key, item in node["properties"].items()}
+            if isinstance(node.get("required"), list):
+                node["required"] = [names.get(key, key) for key in node["required"]]
+    for message in body["messages"]:  # The model copies the keys of its own past calls.
+        for block in message["content"] if isinstance(message["content"], list) else ():
+            if block["type"] == "tool_use" and (names := aliases.get(block["name"], {})):
+                block["input"] = _renamed(block["input"], names)
+
+
+def _original_keys(request: Request, response: Response) -> Response:
+    """Works on the arguments' text, so that a call that needs repair has the right keys too."""
+    specs = {tool.name: tool for tool in request.tools}
+
+    def restored(part: Part) -> Part:
+        if not isinstance(part, ToolCall) or part.name not in specs or part.problem == "cut_off":
+            return part
+        raw = part.raw_arguments
+        for key, alias in _aliases(schemas.parameters(specs[part.name])).items():
+            raw = dumps(key).decode().join(re.split(rf'"{re.escape(alias)}"(?=\s*:)', raw))
+        return part if raw == part.raw_arguments else read_call(part.name, raw, call_id=part.id)
+
+    message = replace(response.message, parts=tuple(map(restored, response.message.parts)))
+    return replace(response, message=message)
+
+
+def _drop_stale_thinking(body: JSON) -> None:
+    """Thinking is signed with all that came before it, which a compaction or a new tool changes."""
+    thinking = body.setdefault("thinking", {"type": "adaptive"})
+    if thinking["type"] != "disabled":
+        thinking.setdefault("block_binding", {"prefix_mismatch_behavior": "drop_block"})
+
+
+def _no_block_binding(body: JSON) -> None:
+    body["thinking"].pop("block_binding", None)
+
+
+def _buffered_arguments(body: JSON) -> None:
+    for tool in body["tools"]:
+        tool.pop("eager_input_streaming", None)
+
+
+def _no_xhigh(body: JSON) -> None:
+    if body["output_config"]["effort"] == "xhigh":
+        body["output_config"]["effort"] = "high"
+
+
+MESSAGES = (
+    Remedy("buffered_arguments", r"eager_input_streaming|invalid beta flag", body=_buffered_arguments),
+    Remedy("legal_keys", r"property keys? (should|must) match", body=_legal_keys, reply=_original_keys),
+    Remedy("drop_stale_thinking", r"different conversation|prefix_mismatch", body=_drop_stale_thinking),
+    Remedy(
+        "no_block_binding",
+        r"block_binding: extra inputs|unexpected value.*thinking-binding|invalid beta flag",
+        body=_no_block_binding,
+    ),
+    Remedy(
+        "no_web_search",
+        r"^(?=.*(not (enabled|allowed|available|support)|disabled|disallowed)).*web.?search",
+        request=lambda request: replace(request, hosted_search=False),
+        profile={"hosted_search": False},
+    ),
+    Remedy("no_xhigh", r"xhigh|effort", body=_no_xhigh),
+    Remedy(
+        "complex_schema",
+        r"grammar is too large|schema is too complex|too many (optional parameters|parameters with union)",
+        request=schema_in_prompt,
+        lasts=False,
+    ),
+    Remedy(
+        "schema_in_prompt",
+        rf"{REFUSED}output(_config)?.format",
+        request=schema_in_prompt,
+        profile={"constrained_decoding": False},
+    ),
+    *SHARED,
+)
