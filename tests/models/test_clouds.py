@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import struct
+import subprocess
 import sys
 import zlib
 from functools import cache
@@ -444,3 +445,11 @@ def test_a_missing_extra_is_named(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(errors.MissingRequirement, match=rf"\[{name}\]"):
         resolve_model(f"{name}:claude-opus-4-6")
+
+
+def test_the_command_runs_on_bedrock(bedrock, monkeypatch, tmp_path):
+    _, server = bedrock(NOVA, conversed(piece(0, text="Hello to you.")))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", server.root)
+    command = [sys.executable, "-m", "surefoot", "run", "--model", f"bedrock:{NOVA}", "Hello"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, stdin=subprocess.DEVNULL)
+    assert (done.returncode, done.stdout.strip()) == (0, "Hello to you."), done.stderr

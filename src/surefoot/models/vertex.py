@@ -19,7 +19,7 @@ from surefoot.models.http_model import HTTPModel, Outgoing, profile_for
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_chat import OpenAIChat
 from surefoot.models.remedies import JSON
-from surefoot.models.wire import Decoder, dumps
+from surefoot.models.wire import dumps
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _HOSTS = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
@@ -87,7 +87,7 @@ class Vertex(HTTPModel):
 
         def _encode(self, request: Request) -> bytes: ...
 
-        def _decoder(self) -> Decoder: ...
+        def _decoder(self) -> Any: ...
 
     async def load(self) -> None:
         """Vertex has nothing to tell about a model."""
