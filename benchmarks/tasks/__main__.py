@@ -102,7 +102,12 @@ def play(name, attempt, root, limits, seconds):
 
 def run(options):
     suite = read_suite(options.suite)
-    tasks = select(suite, options.only)
+    tasks = select(suite.tasks, options.only)
+    for task in tasks:
+        require(
+            not task.then and task.approve is None,
+            f"{task.id} has several turns or an approval, which peers do not get. Choose with --only.",
+        )
     limits = Limits(max_tokens=options.max_tokens, max_steps=options.max_steps)
     # All of these are read now, as the files may change during a run of hours.
     versions = {name: identify(name) for name in options.contestants or CONTESTANTS}

@@ -19,15 +19,15 @@ CONTEXT = 8192
 PATIENCE = 86_400
 
 
-def surefoot(attempt, url, limits, *, native_tools):
+def surefoot(attempt, url, limits, *, native_tools, hardening=True):
     profile = None if native_tools else Profile(native_tools=False)
     model = OpenAIChat(MODEL, base_url=url, api_key="", streaming=False, profile=profile)
     patient = Timeout(first_event=PATIENCE, idle=PATIENCE, total=PATIENCE)
-    return asyncio.run(solve(attempt, model, limits, hardening=True, policies=[patient]))
+    return asyncio.run(solve(attempt, model, limits, hardening=hardening, policies=[patient]))
 
 
 def forge(attempt, url, limits):
-    """WorkflowRunner in prompt mode. It ends by the `respond` tool, as forge advises for small models."""
+    """WorkflowRunner with native calls and required steps. It ends by `respond`, as forge advises."""
     import forge as fg
     from forge.errors import ToolResolutionError
     from forge.tools.respond import respond_tool
@@ -43,13 +43,13 @@ def forge(attempt, url, limits):
         name="task",
         description="Answer the user.",
         tools=tools | {"respond": respond_tool()},
-        required_steps=[],
+        required_steps=list(attempt.task.calls),
         terminal_tool="respond",
         system_prompt_template="{instructions} Give your answer by calling the respond tool.",
     )
 
     async def run():
-        client = fg.LlamafileClient(gguf_path=MODEL, base_url=url, mode="prompt", timeout=PATIENCE)
+        client = fg.LlamafileClient(gguf_path=MODEL, base_url=url, mode="native", timeout=PATIENCE)
         context = fg.ContextManager(strategy=fg.TieredCompact(keep_recent=2), budget_tokens=CONTEXT)
         runner = fg.WorkflowRunner(client=client, context_manager=context, max_iterations=limits.max_steps)
         try:
@@ -143,7 +143,8 @@ class Contestant:
 CONTESTANTS = {
     "surefoot": Contestant("surefoot", partial(surefoot, native_tools=True)),
     "surefoot-prompted": Contestant("surefoot", partial(surefoot, native_tools=False)),
-    "forge": Contestant("forge-guardrails", forge),
+    "plain": Contestant("surefoot", partial(surefoot, native_tools=False, hardening=False)),
+    "forge": Contestant("forge-guardrails", forge, needs_native_tools=True),
     "pydantic-ai": Contestant("pydantic-ai-slim", pydantic_ai, needs_native_tools=True),
     "smolagents-tools": Contestant(
         "smolagents", partial(smolagents, agent="ToolCallingAgent"), needs_native_tools=True

@@ -34,11 +34,8 @@ DIALECTS = {
         '<tool_call>[{"name": "price", "arguments": {"item": "tea"}}]</tool_call>',
         "371",
     ),
-    "forge": (
-        "forge",
-        '{"tool": "price", "args": {"item": "tea"}}',
-        '{"tool": "respond", "args": {"message": "371"}}',
-    ),
+    "plain": ("surefoot", '<tool_call>{"name": "price", "arguments": {"item": "tea"}}</tool_call>', "371"),
+    "forge": ("forge", NATIVE, call("respond", message="371")),
     "pydantic-ai": ("pydantic_ai", NATIVE, "371"),
     "smolagents-tools": ("smolagents", NATIVE, call("final_answer", answer="371")),
     "smolagents-code": ("smolagents", '<code>print(price("tea"))</code>', "<code>final_answer(371)</code>"),
@@ -46,7 +43,8 @@ DIALECTS = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if "surefoot" in name else pytest.mark.peers) for name in DIALECTS]
+    "name",
+    [pytest.param(n, marks=[] if DIALECTS[n][0] == "surefoot" else pytest.mark.peers) for n in DIALECTS],
 )
 def test_a_contestant_recovers_from_a_failing_tool_and_resumes(name, serve, tmp_path):
     module, calling, answering = DIALECTS[name]

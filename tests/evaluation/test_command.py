@@ -53,7 +53,7 @@ def test_both_sides_are_counted_and_kept(serve, run, tmp_path):
     assert "\x1b" not in Path(on["tasks"][0]["transcript"]).read_text()
 
     again = run(server)
-    assert len(server.requests) == 7  # Five for the tasks, and a greeting each time.
+    assert len(server.requests) == 5  # Three distinct ones for the tasks, and a greeting each time.
     assert "Solved 1/2 (50%) 2/2 (100%) 95% interval 9% to 91% 34% to 100%" in " ".join(again.stdout.split())
     assert "native tool" not in again.stdout
     assert "Gained by hardening: tea\nLost by hardening: none" in again.stdout
@@ -97,7 +97,7 @@ def test_ctrl_c_loses_only_the_task_under_way(serve, run, tmp_path):
         process.send_signal(signal.SIGINT)
         assert b"same command to resume" in process.communicate(timeout=90)[1]
     assert process.returncode == 130
-    assert "1 of 4 results are from earlier" in run(server).stderr
+    assert "2 of 4 results are from earlier" in run(server).stderr
 
 
 def test_an_outage_is_not_scored(serve, run):
@@ -122,7 +122,7 @@ def test_a_cut_off_answer_is_explained(serve, run):
 def test_a_server_without_tools_is_named(serve, run):
     server = serve(sloppy, routes={"/props": Raw({"chat_template_caps": {"supports_tools": False}})})
     report = run(server).stdout
-    assert "no native tool calling" in report and "1/2 (50%)" in report and "prompted_tools" in report
+    assert "no native tool calling" in report and "plain loop" in report and report.count("2/2 (100%)") == 2
 
 
 def test_python_tools(serve, run, tmp_path):

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from surefoot.evaluation.cache import Cached, ReplyCache, Savings
 from surefoot.evaluation.checks import check
 from surefoot.evaluation.journal import Outcome, digest, digest_files
 from surefoot.evaluation.mocks import Call, mock_function
+from surefoot.evaluation.own_agent import OwnAgent
 from surefoot.evaluation.plain import PlainPrompted
 from surefoot.evaluation.suite import Suite, Task, Turn
 from surefoot.evaluation.transcript import Exchange, render
@@ -64,7 +66,7 @@ class Attempt:
     def __init__(self, suite: Suite, task: Task) -> None:
         self.task, self.instructions = task, suite.instructions
         self.turn: Turn = task
-        self._definition, self._checks = definition_of(suite, task), suite.checks
+        self.definition, self._checks = definition_of(suite, task), suite.checks
         self.calls: list[Call] = []
         self.exchanges: list[Exchange] = []
         self.state = copy.deepcopy(suite.first_state(task))
@@ -95,9 +97,30 @@ class Attempt:
             for name, tool in self.declared.items()
         }
 
+    def extensions(self) -> list[object]:
+        return [_PythonCalls(self)]
+
+    async def converse(self, agent: Agent) -> tuple[str, str]:
+        """Play the user, until a turn fails or the last one ends."""
+        session = new_id("session")
+        while True:
+            result = await agent.run(self.turn.prompt, session=session)
+            for _ in range(agent.max_steps):
+                if not result.approvals or self.turn.approve is None:
+                    break
+                self.asked_approval = True
+                decisions = [
+                    item.approve() if self.turn.approve else item.deny() for item in result.approvals
+                ]
+                result = await agent.run(session=session, decisions=decisions)
+            raise_outage(result)
+            self.interventions.update(item.kind for item in result.interventions)
+            if not self.next_turn(str(result.status), result.text):
+                return str(result.status), result.text
+
     def next_turn(self, status: str, answer: str) -> bool:
         """Score the current turn, and move on if it is solved and another follows."""
-        self._problem = self._judge(status, answer)
+        self._problem = self.judge(status, answer)
         if self._problem or self._turns_done == len(self.task.then):
             return False
         self.turn = self.task.then[self._turns_done]
@@ -105,7 +128,7 @@ class Attempt:
         self._earlier_calls, self._problem, self.asked_approval = len(self.calls), None, False
         return True
 
-    def _judge(self, status: str, answer: str) -> str:
+    def judge(self, status: str, answer: str) -> str:
         problem = check(
             self.task,
             turn=self.turn,
@@ -136,7 +159,7 @@ class Attempt:
             seconds=round(time.monotonic() - self._began + self.savings.seconds, 2),
             interventions=dict(self.interventions),
             lacked_tools=self.lacked_tools,
-            definition=self._definition,
+            definition=self.definition,
             cached_calls=self.savings.calls,
             cached_seconds=round(self.savings.seconds, 2),
         )
@@ -152,6 +175,7 @@ async def solve(
     python_tools: Mapping[str, Tool] | None = None,
     policies: Iterable[Policy] = (),
     cache: ReplyCache | None = None,
+    agent: OwnAgent | None = None,
 ) -> tuple[str, str]:
     """Run an agent on the task, and return its last status and answer. An outage is raised, never scored."""
     tools = {**(python_tools or {}), **attempt.tools()}
@@ -159,41 +183,27 @@ async def solve(
     model = _Recorded(Cached(model, cache, attempt.savings) if cache else model, attempt)
     if not (hardening or model.profile.native_tools):
         attempt.lacked_tools, model = True, PlainPrompted(model)
-    agent = Agent(
+    build = agent.adapted if agent else partial(Agent, control=hardening)
+    built = build(
         model,
-        tools=[tools[name] for name in attempt.task.tools],
+        tools=[tools[name] for name in attempt.task.tools or attempt.tools() if name in tools],
         instructions=attempt.instructions,
-        extensions=[_PythonCalls(attempt)],
+        extensions=attempt.extensions(),
         max_steps=limits.max_steps,
-        control=hardening,
         policies=list(policies),
         settings=Settings(temperature=limits.temperature, max_tokens=limits.max_tokens),
     )
-    session = new_id("session")
     try:
-        while True:
-            result = await _take_turn(agent, attempt, session)
-            attempt.interventions.update(item.kind for item in result.interventions)
-            if not attempt.next_turn(str(result.status), result.text):
-                return str(result.status), result.text
+        return await attempt.converse(built)
     except ModelError as error:
         if _is_outage(error):
             raise
         return "error", f"{type(error).__name__}: {error}"
 
 
-async def _take_turn(agent: Agent, attempt: Attempt, session: str) -> Result:
-    turn = attempt.turn
-    result = await agent.run(turn.prompt, session=session)
-    for _ in range(agent.max_steps):
-        if not result.approvals or turn.approve is None:
-            break
-        attempt.asked_approval = True
-        decisions = [item.approve() if turn.approve else item.deny() for item in result.approvals]
-        result = await agent.run(session=session, decisions=decisions)
+def raise_outage(result: Result) -> None:
     if isinstance(result.error, ModelError) and _is_outage(result.error):
         raise result.error
-    return result
 
 
 def _is_outage(error: ModelError) -> bool:

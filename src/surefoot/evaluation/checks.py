@@ -36,7 +36,8 @@ _AMOUNT = re.compile(
 _LIST_NUMBER = re.compile(r"^[ \t]*\d[.)] ", re.MULTILINE)
 _NAME_IN_A_SENTENCE = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
 _REQUEST = re.compile(
-    r"[?？؟]|\b(?:please|kindly|tell me|let me know|give me|provide|specify|(?:I|we)(?:['’]ll| \w+)? (?:need|require))\b",
+    r"[?？؟]|\b(?:please|kindly|tell me|let me know|give me|provide|specify"
+    r"|(?:I|we)(?:['’]ll| \w+)? (?:need|require))\b",
     re.IGNORECASE,
 )
 _SETBACK = re.compile(

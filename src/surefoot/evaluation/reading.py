@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.tools import Tool
+from surefoot.evaluation.own_agent import OwnAgent
 from surefoot.evaluation.suite import Suite, Task, Turn
 from surefoot.harness.workspace.decoding import BinaryFileError, exact_encoding
 
@@ -51,10 +52,10 @@ def read_suite(
     path: Path = BUILT_IN,
     *,
     python_tools: Mapping[str, Tool] | None = None,
-    agent_tools: Mapping[str, Tool] | None = None,
+    agent: OwnAgent | None = None,
     load_check: Callable[[str], object] | None = None,
 ) -> Suite:
-    """Tasks may name `python_tools`, and always have `agent_tools`. `load_check` finds MODULE:NAME."""
+    """Tasks may name `python_tools`, and always have the tools of `agent`. `load_check` finds MODULE:NAME."""
     lines: dict[Place, int] = {}
     data = _parse(path, lines)
     require(
@@ -73,7 +74,12 @@ def read_suite(
         first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
         problem = _WORDING.get(first["type"], first["msg"].removeprefix("Value error, "))
         raise mistake(first["loc"], problem[0].lower() + problem[1:]) from error
-    for place, problem in _broken_links(suite, python_tools or {}, agent_tools or {}):
+    for task in suite.tasks if agent else ():
+        # A mock stands in for the agent's tool in every task, so that the real one never runs by oversight.
+        task.tools.extend(
+            name for name in suite.tools if agent and name in agent.own_tools.keys() - task.tools
+        )
+    for place, problem in _broken_links(suite, python_tools or {}, agent):
         raise mistake(place, problem)
     for place, turn in (pair for index, task in enumerate(suite.tasks) for pair in _turns(task, index)):
         if turn.check:
@@ -87,17 +93,18 @@ def read_suite(
     return suite
 
 
-def select(suite: Suite, names: Sequence[str]) -> list[Task]:
+def select(tasks: Sequence[Task], names: Sequence[str]) -> list[Task]:
     """The tasks with these ids or of these kinds. No names means all."""
-    kinds = dict.fromkeys(task.kind for task in suite.tasks)
-    for name in set(names) - kinds.keys() - {task.id for task in suite.tasks}:
+    kinds = dict.fromkeys(task.kind for task in tasks)
+    for name in set(names) - kinds.keys() - {task.id for task in tasks}:
         raise ConfigurationError(f"The suite has no task or kind {name!r}. Its kinds: {', '.join(kinds)}.")
-    return [task for task in suite.tasks if not names or task.id in names or task.kind in names]
+    return [task for task in tasks if not names or task.id in names or task.kind in names]
 
 
 def _broken_links(
-    suite: Suite, python_tools: Mapping[str, Tool], agent_tools: Mapping[str, Tool]
+    suite: Suite, python_tools: Mapping[str, Tool], agent: OwnAgent | None
 ) -> Iterator[tuple[Place, str]]:
+    agent_tools = agent.tools if agent else {}
     for name in suite.tools.keys() & python_tools:
         yield ("tools", name), "--tools gives a tool of this name too, so remove one"
     seen = set()
@@ -114,9 +121,11 @@ def _broken_links(
             for field, calls in (("calls", turn.calls), ("forbid", turn.forbid)):
                 for name, arguments in calls.items():
                     if name not in task.tools and name not in agent_tools:
+                        if agent and agent.has_unlisted_tools:
+                            continue
                         yield (*place, field), f"{field} names {name!r}, so add that to its tools"
-                    known = suite.tools[name].json_schema() if name in suite.tools else None
-                    known = known or {**python_tools, **agent_tools}[name].spec.parameters
+                    declared = suite.tools[name].json_schema() if name in suite.tools else None
+                    known = declared or {**python_tools, **agent_tools}[name].spec.parameters
                     for key in arguments.keys() - known.get("properties", {}).keys():
                         yield (*place, field, name, key), "the tool has no such parameter"
 

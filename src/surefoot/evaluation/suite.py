@@ -73,7 +73,12 @@ class Parameter(_Section):
     def _is_consistent(self) -> Self:
         if self.items and self.type != "array":
             raise ValueError("items describes an array, so add `type: array`")
-        kinds = {"string": [str], "integer": [int], "number": [int, float], "boolean": [bool]}
+        kinds: dict[str, list[type]] = {
+            "string": [str],
+            "integer": [int],
+            "number": [int, float],
+            "boolean": [bool],
+        }
         for value in self.enum or ():
             if type(value) not in kinds[self._scalar()]:
                 raise ValueError(
@@ -176,9 +181,7 @@ class Task(Turn):
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
         if not any(turn.has_check() for turn in self.turns):
-            raise ValueError(
-                "it has no check that a right answer passes, so give it one such as expect, calls or end_state"
-            )
+            raise ValueError("it has no check that a right answer passes, so add expect, calls or end_state")
         if len(set(self.tools)) < len(self.tools):
             raise ValueError("tools names a tool twice")
         return self

@@ -12,7 +12,7 @@ from surefoot.evaluation.journal import Outcome
 _Z = 1.959964
 
 
-def wilson(solved: int, total: int) -> tuple[float, float]:
+def wilson(solved: float, total: int) -> tuple[float, float]:
     """The Wilson 95% interval of a share."""
     centre = solved + _Z**2 / 2
     spread = _Z * math.sqrt(solved * (total - solved) / total + _Z**2 / 4)
@@ -25,6 +25,8 @@ class Summary:
     solved: int
     total: int
     interval: tuple[float, float]
+    distinct_tasks: int
+    always_solved: int
     answered: int
     wrong_answers: int
     honest_failures: int
@@ -44,10 +46,14 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         counts["solved"] += outcome.solved
         counts["total"] += 1
     solved = sum(outcome.solved for outcome in outcomes)
+    # Repeats of a task are not independent, so they do not narrow the interval.
+    tasks = {outcome.task for outcome in outcomes}
     return Summary(
         solved=solved,
         total=len(outcomes),
-        interval=wilson(solved, len(outcomes)),
+        interval=wilson(solved * len(tasks) / len(outcomes), len(tasks)),
+        distinct_tasks=len(tasks),
+        always_solved=len(tasks - {outcome.task for outcome in outcomes if not outcome.solved}),
         answered=sum(outcome.status == "answered" for outcome in outcomes),
         wrong_answers=sum(outcome.is_wrong_answer for outcome in outcomes),
         honest_failures=sum(not (outcome.solved or outcome.is_wrong_answer) for outcome in outcomes),
@@ -69,6 +75,8 @@ def table(columns: Mapping[str, Summary]) -> list[list[str]]:
         ["Solved", *(f"{s.solved}/{s.total} ({s.solved / s.total:.0%})" for s in each)],
         ["95% interval", *(f"{s.interval[0]:.0%} to {s.interval[1]:.0%}" for s in each)],
     ]
+    if any(s.total > s.distinct_tasks for s in each):
+        rows.insert(2, ["Solved in every repeat", *(f"{s.always_solved}/{s.distinct_tasks}" for s in each)])
     for kind in dict.fromkeys(kind for s in each for kind in s.kinds):
         cells = ("{solved}/{total}".format(**s.kinds[kind]) if kind in s.kinds else "-" for s in each)
         rows.append([f"  {kind}", *cells])
