@@ -22,6 +22,12 @@ from surefoot.models.local.source import DEFAULT, FALLBACK, choose_gguf
 from tests.models.test_local_support import LETTERS, LLAMA3_ROPE, TinyLlama, answers, ask, serve_hub
 
 DEFAULT_REPO = DEFAULT.partition(":")[0]
+GRANITE = {
+    "architectures": ["GraniteForCausalLM"],
+    "attention_multiplier": 0.05,
+    "embedding_multiplier": 6.0,
+    "residual_multiplier": 0.4,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +73,8 @@ def downloads(hub, suffix):
         ({"tie_word_embeddings": True, "rope_scaling": LLAMA3_ROPE}, ["X", "YZZ", "XY"]),
         ({"kind": "sentencepiece", "dtype": "F16", "shards": 3}, ["▁", "X", "YZZ", "XY"]),
         ({"dtype": "F32", "inner": 72}, ["X", "YZZ", "XY"]),
+        ({"architectures": ["SmolLM3ForCausalLM"]}, ["X", "YZZ", "XY"]),
+        (GRANITE, ["X", "YZZ", "XY"]),
     ],
 )
 async def test_a_converted_model_writes_what_its_weights_say(tmp_path, options, pieces):

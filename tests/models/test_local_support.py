@@ -125,10 +125,12 @@ class TinyLlama:
         if self.config.get("rope_scaling"):
             blend = np.clip((32 * speeds / (2 * np.pi) - 1) / 3, 0, 1)
             speeds = (1 - blend) * speeds / 8 + blend * speeds
-        count = len(tokens)
+        count, config = len(tokens), self.config
+        scale, residual = config.get("attention_multiplier", HEAD**-0.5), config.get("residual_multiplier", 1)
         angles = np.outer(np.arange(count), speeds)
         cos, sin = np.cos(angles), np.sin(angles)
         x = self.weights["model.embed_tokens.weight"][[self.vocab[token] for token in tokens]]
+        x = x * config.get("embedding_multiplier", 1)
         for layer in (f"model.layers.{n}" for n in range(LAYERS)):
             h = norm(x, f"{layer}.input_layernorm")
             q, k, v = (
@@ -136,12 +138,12 @@ class TinyLlama:
                 for p in "qkv"
             )
             k, v = k.repeat(HEADS // KV_HEADS, 0), v.repeat(HEADS // KV_HEADS, 0)
-            scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) / HEAD**0.5))
+            scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) * scale))
             mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(count, -1)
-            x = x + linear(mixed, f"{layer}.self_attn.o_proj")
+            x = x + residual * linear(mixed, f"{layer}.self_attn.o_proj")
             h = norm(x, f"{layer}.post_attention_layernorm")
             gate, up = linear(h, f"{layer}.mlp.gate_proj"), linear(h, f"{layer}.mlp.up_proj")
-            x = x + linear(gate / (1 + np.exp(-gate)) * up, f"{layer}.mlp.down_proj")
+            x = x + residual * linear(gate / (1 + np.exp(-gate)) * up, f"{layer}.mlp.down_proj")
         return linear(
             norm(x, "model.norm"), "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
         )

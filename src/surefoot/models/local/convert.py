@@ -1,4 +1,4 @@
-"""Converting a Llama checkpoint from safetensors to GGUF at Q8_0."""
+"""Converting a checkpoint with Llama's tensors from safetensors to GGUF at Q8_0."""
 
 from __future__ import annotations
 
@@ -21,6 +21,12 @@ from surefoot.models.local.vocabulary import add_vocabulary
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+# All of these have Llama's tensors.
+_ARCHITECTURES = {
+    **dict.fromkeys(("LlamaForCausalLM", "LLaMAForCausalLM", "llama"), "llama"),
+    **dict.fromkeys(("SmolLM3ForCausalLM", "smollm3"), "smollm3"),
+    **dict.fromkeys(("GraniteForCausalLM", "granite"), "granite"),
+}
 DESCRIPTION_FILES = (
     "config.json",
     "generation_config.json",
@@ -45,11 +51,10 @@ class Conversion:
     def __init__(self, folder: Path, where: str) -> None:
         self._folder = folder
         self._where = where
-        self._writer = gguf.GGUFWriter(None, "llama")
         self._rope_factors: NDArray[np.float32] | None = None
         try:
             config = self._json("config.json")
-            self._check(config)
+            self._writer = gguf.GGUFWriter(None, self._check(config))
             self._add_shape(config)
             self._add_rope(config)
             add_vocabulary(self._writer, self._json("tokenizer.json"), config["vocab_size"], where)
@@ -70,16 +75,18 @@ class Conversion:
     def _refusal(self, what: str) -> ModelError:
         return ModelError(f"{self._where} {what}, which Surefoot cannot convert. {USE_GGUF}")
 
-    def _check(self, config: dict[str, Any]) -> None:
+    def _check(self, config: dict[str, Any]) -> str:
+        """The architecture's name in llama.cpp."""
         architecture = (config.get("architectures") or [config.get("model_type")])[0]
-        if architecture not in ("LlamaForCausalLM", "LLaMAForCausalLM", "llama"):
-            raise self._refusal(f"has the architecture {architecture} instead of Llama")
+        if architecture not in _ARCHITECTURES:
+            raise self._refusal(f"has the architecture {architecture} instead of Llama, SmolLM3 or Granite")
         if config.get("quantization_config") or config.get("quantization"):
             raise self._refusal("has quantised safetensors")
         if config.get("hidden_act", "silu") != "silu":
             raise self._refusal(f"has the activation {config['hidden_act']}")
         if not (self._folder / "tokenizer.json").exists():
             raise self._refusal("has a tokenizer without a tokenizer.json")
+        return _ARCHITECTURES[architecture]
 
     def _add_shape(self, config: dict[str, Any]) -> None:
         heads = config["num_attention_heads"]
@@ -100,6 +107,11 @@ class Conversion:
         writer.add_key_length(self._head_size)
         writer.add_value_length(self._head_size)
         writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
+        if writer.arch == "granite":
+            writer.add_attention_scale(config.get("attention_multiplier", 1.0))
+            writer.add_embedding_scale(config.get("embedding_multiplier", 1.0))
+            writer.add_residual_scale(config.get("residual_multiplier", 1.0))
+            writer.add_logit_scale(config.get("logits_scaling", 1.0))
 
     def _add_rope(self, config: dict[str, Any]) -> None:
         rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
