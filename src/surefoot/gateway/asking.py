@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -76,6 +77,7 @@ class Asker:
         for message in request.messages:
             self._ledger.read(message)
         self._refused: list[ToolCall] = []
+        self._checked: tuple[str, list[Finding]] | None = None
 
     def may_reject(self, text: str) -> bool:
         """Whether the opening of a reply reads like one that will not do."""
@@ -99,7 +101,8 @@ class Asker:
     async def _ladder(
         self, base: Model, request: Request, outlet: Outlet | None
     ) -> tuple[Response, GiveUp | None]:
-        model, tally = hardened(base, sanitize=self._hardening.sanitize, hold=True), self._tally
+        tally, keeps_calls = self._tally, _prompts_for_calls(request)
+        model = hardened(base, sanitize=self._hardening.sanitize, hold=True, keeps_calls=keeps_calls)
         asked: list[AskAgain] = []
         redos = 0
         facts = Facts(
@@ -142,7 +145,10 @@ class Asker:
             (outlet or self._writer).abandon()
 
     def _check(self, text: str) -> list[Finding]:
-        return self._hardening.checks.of_answer(text, self._ledger, self._offer)
+        """The last text is often checked again: once held, once whole, and once given up on."""
+        if self._checked is None or self._checked[0] != text:
+            self._checked = text, self._hardening.checks.of_answer(text, self._ledger, self._offer)
+        return self._checked[1]
 
     def _without_refused_calls(self, response: Response) -> Response:
         """The reply without the calls that the client could not or should not run."""
@@ -198,6 +204,14 @@ class Asker:
             f"The model gave no usable reply in {self._tally.attempts} attempts: {verdict.detail}. "
             "Reword the request, raise the gateway's --max-nudges, or use another model.",
         )
+
+
+def _prompts_for_calls(request: Request) -> bool:
+    """Whether the client describes its tools in the prompt. Models answer that in their own markup too."""
+    if request.tools or any(message.calls for message in request.messages):
+        return False
+    texts = (request.instructions, *(message.text for message in request.messages[:2]))
+    return any(re.search("tool|function|<invoke", text.lower()) for text in texts)
 
 
 def _is_stuck(request: Request) -> bool:

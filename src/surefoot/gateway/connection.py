@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 64
 MAX_VALUES = 500_000  # Time and memory go by these, not by bytes: "[]," takes 27 times its size.
+OBJECT_WEIGHT = 10  # In values. An object may be a message, which costs far more than its parsing.
 IDLE_SECONDS = 30.0  # For a client that stops sending, or stops reading.
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ class Connection:
     async def json(self, max_bytes: int) -> JSON:
         body, most = await self._body(max_bytes), max(MAX_VALUES, max_bytes // 64)
         if _has_more_values(body, most):
-            message = f"The body has over {most:,} values. Send less, or raise the gateway's --max-body-mb."
+            message = "The body has too many JSON values. Send less, or raise the gateway's --max-body-mb."
             raise Refusal(413, "request_too_large", message)
         too_deep = f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
         try:
@@ -150,10 +151,11 @@ class Connection:
 
         Starlette watches for that only once a status has gone out, which here waits for the model.
         """
-        self._work, watcher = asyncio.create_task(work), asyncio.ensure_future(self.receive())
-        watcher.add_done_callback(lambda _: watcher.cancelled() or self._leave())
+        task = asyncio.create_task(work)
+        self._work = task
+        watcher = asyncio.create_task(self._watch())
         try:
-            return await self._work
+            return await task
         except asyncio.CancelledError:
             if self._has_left:
                 raise ClientLeft from None
@@ -161,6 +163,10 @@ class Connection:
         finally:
             watcher.cancel()
             self._work = None
+
+    async def _watch(self) -> None:
+        await self.receive()
+        self._leave()
 
     def _leave(self) -> None:
         self._has_left = True
@@ -203,9 +209,10 @@ def _has_more_values(body: bytes, most: int) -> bool:
     """Counts without parsing: each value but the first follows a comma or a bracket outside the strings."""
 
     def is_over(text: bytes) -> bool:
-        return len(text) > most and len(text) - len(text.translate(None, b",[{")) > most
+        marks = len(text) - len(text.translate(None, b",["))
+        return marks + OBJECT_WEIGHT * text.count(b"{") > most
 
-    if not is_over(body):
+    if len(body) * OBJECT_WEIGHT <= most or not is_over(body):
         return False
     plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     return plain.count(b'"') > 4 * most or is_over(b"".join(plain.split(b'"')[::2]))
