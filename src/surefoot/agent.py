@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import graphlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -17,7 +18,7 @@ from surefoot.control.paging import READER, Paging
 from surefoot.core import intake, records
 from surefoot.core.context import Context, RunState
 from surefoot.core.conversation import Conversation, ConversationCache
-from surefoot.core.errors import require
+from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.extension import Continue, Step, arrange, flatten
 from surefoot.core.intake import Prompt
 from surefoot.core.lifetime import Lifetime
@@ -134,6 +135,13 @@ class Agent:
         if not any(callable(getattr(part, "tools", ())) for part in flatten(extensions)):
             for needed in [*required, *(name for tool in known.values() for name in tool.requires)]:
                 require(needed in known, f"The required tool {needed!r} is not among: {', '.join(known)}.")
+        try:
+            graphlib.TopologicalSorter({name: tool.requires for name, tool in known.items()}).prepare()
+        except graphlib.CycleError as error:
+            circle = " needs ".join(reversed(error.args[1]))
+            raise ConfigurationError(
+                f"No tool can run first, as {circle}. Drop one of these requires."
+            ) from None
         require(
             READER not in known,
             f"{READER!r} is the tool that pages through long results. "

@@ -60,6 +60,11 @@ async def test_a_claim_that_persists_ends_as_partial_and_reads_back_the_same():
     assert (again.evidence, again.error.unsupported) == (result.evidence, [CLAIM])
 
 
+async def test_a_mere_done_does_not_put_a_claim_right():
+    result = await shop(CLAIM, "Done.")[0].run("Cancel order A-17.")
+    assert (result.status, result.error.unsupported) == ("partial", [CLAIM])
+
+
 async def test_evidence_links_each_value_to_its_source():
     agent, _ = shop(
         LOOK, "Parcel P-20417 costs €49.90, and we close at 6 pm.", instructions="We close at 18:00."
@@ -145,6 +150,7 @@ async def test_an_answer_counts_only_after_the_calls_that_must_succeed():
         {"must_call": "get_order"},
         {"flags": {"requires": ["verify"]}},
         {"must_call": ["get_order"], "control": False},
+        {"flags": {"requires": ["cancel_order"]}},
         {"escalate_to": 7},
     ],
 )

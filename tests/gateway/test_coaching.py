@@ -1,10 +1,12 @@
 """A small model with prompted tools, as each official SDK sees it through the gateway."""
 
+import json
+
 import pytest
 
 from tests.gateway.support import ANSWER
 
-SMALL = {"native_tools": False, "coached": True}
+SMALL = {"native_tools": False, "coached": "afresh"}
 CALL = '<tool_call>[{"name": "read_file", "arguments": {"path": "app.cfg"}}]</tool_call>'
 CALLED = [("read_file", {"path": "app.cfg"})]
 
@@ -30,3 +32,12 @@ def test_a_repeated_call_is_dropped_and_the_answer_is_asked_for(connect, http):
 def test_other_models_may_repeat_a_call(connect, profile):
     client = connect(CALL, profile=profile)
     assert client.ask(client.ask().history).calls == CALLED
+
+
+def test_a_model_that_chooses_looks_like_one_with_native_tools(connect):
+    using = {"thought": "Look.", "calls": [{"name": "read_file", "arguments": {"path": "app.cfg"}}]}
+    answering = {"thought": "Done.", "answer": ANSWER}
+    client = connect(json.dumps(using), json.dumps(answering), profile={"coached": True})
+    first = client.ask()
+    second = client.ask(first.history)
+    assert (first.calls, first.text, second.text, len(client.requests)) == (CALLED, "", ANSWER, 2)

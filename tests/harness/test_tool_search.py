@@ -189,7 +189,6 @@ async def test_an_unlisted_call_passes_the_gates():
     assert "are: copy_room, " in unknown and len(unknown) < 300
 
 
-@pytest.mark.xfail(reason="Reply repair reads text against the listed tools only.", strict=False)
 async def test_an_unlisted_call_may_be_written_as_text():
     model = ScriptedModel('<tool_call>{"name": "copy_room", "arguments": {}}</tool_call>', "Hello.")
     await Agent(model, tools=TOOLS).run("A vehicle")

@@ -220,12 +220,12 @@ def may_redo(error: ModelError, redos: int) -> bool:
 
 
 def questioned_text(messages: Sequence[Message]) -> str | None:
-    """The text that the model was just told it may stand by, if it was."""
+    """The text that the model has just been asked about, if any."""
     has_asked = False
     for message in reversed(messages):
         if message.origin != "harness":
             return message.text if has_asked and message.role == "assistant" and not message.calls else None
-        has_asked = has_asked or _MAY_STAND in message.text
+        has_asked = has_asked or _MAY_STAND in message.text or OBJECTION in message.text
     return None
 
 

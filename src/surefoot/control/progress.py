@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from surefoot.control.decision import TAKEOVER
@@ -50,11 +50,11 @@ class Following(Generic[R]):
 class Progress:
     """`violations` has one entry for each step in a row that brought nothing new.
 
-    `tools` gives the traits by name. A tool that is not there counts as one that changes things.
+    `tools` gives the traits by name. A tool changes things, unless it is read-only or among `lookups`.
     """
 
-    def __init__(self, tools: Mapping[str, Tool]) -> None:
-        self._tools = tools
+    def __init__(self, tools: Mapping[str, Tool], *, lookups: Collection[str] = ()) -> None:
+        self._tools, self._lookups = tools, lookups
         self._calls: dict[str, ToolCall] = {}
         self._begin_turn()
 
@@ -119,7 +119,7 @@ class Progress:
                 self._since_change.clear()  # Time has passed.
             else:
                 is_progress |= is_new
-                if is_new and not (tool and tool.read_only):
+                if is_new and not (tool and tool.read_only) and call.name not in self._lookups:
                     self._since_change.clear()
                 self._since_change.add(key)
         self._compare(keys[0], pairs[0][1].content)

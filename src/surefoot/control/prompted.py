@@ -30,10 +30,7 @@ def with_prompted_tools(request: Request, profile: Profile, prose: Sequence[Mess
     if not request.tools:
         return replace(plain, messages=messages)
     if choice == "none":
-        messages = []
-        for message in restated(request.messages):
-            add_as_prose(messages, message)
-        return replace(plain, messages=messages)
+        return replace(plain, messages=as_prose(restated(request.messages)))
 
     schema = None  # It would keep the model from writing a call.
     if choice not in (None, "auto"):
@@ -46,6 +43,13 @@ def with_prompted_tools(request: Request, profile: Profile, prose: Sequence[Mess
     )
     instructions = f"{request.instructions}\n\n{_HOW_TO_CALL.format(tools=listing)}".strip()
     return replace(plain, messages=messages, instructions=instructions, output_schema=schema)
+
+
+def as_prose(messages: Sequence[Message]) -> list[Message]:
+    prose: list[Message] = []
+    for message in messages:
+        add_as_prose(prose, message)
+    return prose
 
 
 def add_as_prose(prose: list[Message], message: Message) -> None:

@@ -25,24 +25,40 @@ _LONGEST_PERIOD = 4000
 _STRETCH = 1000  # Characters between two looks for repetition.
 _RUNAWAY_LENGTH = 12_000  # Characters that only repeat. A task may ask for that, so a second try gets more.
 _SECOND_TRY = 8
+# Kept as they stream. Rarer call markup is put back once the reply is whole.
+_CALL_TAGS = ("tool_call", "tool_calls", "tool_use", "function", "function_call", "function_calls", "invoke")
 
 
-def hardened(model: Model, *, tools: Traits = dict, sanitize: bool = True, hold: bool = False) -> Model:
+def hardened(
+    model: Model,
+    *,
+    tools: Traits = dict,
+    sanitize: bool = True,
+    hold: bool = False,
+    keeps_calls: bool = False,
+) -> Model:
     """The model as one run, or one request to the gateway, uses it. `tools` gives the tools' traits."""
-    return Coached(Repair(model, tools=tools, sanitize=sanitize, hold=hold), tools)
+    return Repair(Coached(model, tools), tools=tools, sanitize=sanitize, hold=hold, keeps_calls=keeps_calls)
 
 
 class Repair(ModelWrapper):
     """Makes any model look like one with native tools and clean replies. It never asks again.
 
-    With `hold`, text that may yet prove to be a call is held back rather than retracted.
+    With `hold`, text that may yet prove to be a call is held back rather than retracted. With `keeps_calls`,
+    call markup stays in the text, for a caller that offers no tools and reads calls itself.
     """
 
     def __init__(
-        self, model: Model, *, tools: Traits = dict, sanitize: bool = True, hold: bool = False
+        self,
+        model: Model,
+        *,
+        tools: Traits = dict,
+        sanitize: bool = True,
+        hold: bool = False,
+        keeps_calls: bool = False,
     ) -> None:
         super().__init__(model)
-        self._tools, self._sanitize, self._hold = tools, sanitize, hold
+        self._tools, self._sanitize, self._hold, self._keeps_calls = tools, sanitize, hold, keeps_calls
         self._history = Following(_History)
 
     @property
@@ -66,8 +82,11 @@ class Repair(ModelWrapper):
                 kept_tags=history.tags(request.instructions),
                 results_naming=history.results_naming,
                 sanitize=self._sanitize,
+                keeps_calls=self._keeps_calls,
             )
-            reply = _Reply(request, background, self.model.profile, hold=self._hold)
+            reply = _Reply(
+                _with_unlisted(request, background.tools), background, self.model.profile, hold=self._hold
+            )
             try:
                 async with aclosing(self.model.stream(sent)) as events:
                     async for event in events:
@@ -153,6 +172,16 @@ def _before_repetition(text: str) -> str:
     return text
 
 
+def _with_unlisted(request: Request, tools: Mapping[str, Tool]) -> Request:
+    """Tool search lists only some tools, but the model may call any that it knows of."""
+    if not 0 < len(request.tools) < len(tools):
+        return request
+    listed = {spec.name for spec in request.tools}
+    return replace(
+        request, tools=(*request.tools, *(t.spec for name, t in tools.items() if name not in listed))
+    )
+
+
 def _opens_a_turn(request: Request) -> bool:
     return any(last.role == "user" and last.origin is None for last in request.messages[-1:])
 
@@ -212,7 +241,8 @@ class _Reply:
         if not self._background.sanitize:
             return self._pass([event])
         if self._stream is None:
-            sanitizer = Sanitizer(tools=self._request.tools, keep=self._background.kept_tags)
+            keep = (*self._background.kept_tags, *(_CALL_TAGS if self._background.keeps_calls else ()))
+            sanitizer = Sanitizer(tools=self._request.tools, keep=keep)
             self._stream = sanitizer.stream(in_reasoning=self._profile.opens_reasoning, hold=self._hold)
             self._json = _Unchanged() if self._hold and event.text.startswith("{") else None
         events = self._stream.feed(event.text)

@@ -253,7 +253,9 @@ def refusal_of(
 ) -> ToolResult | None:
     """Why a call cannot run as written, in words for the model. `validate` raises `InvalidArguments`."""
     if call.name not in specs:
-        return failure(call, "UnknownTool", f"There is no tool {call.name!r}. {_known(call.name, specs)}")
+        return failure(
+            call, "UnknownTool", f"There is no tool {call.name!r}. {known_tools(call.name, specs)}"
+        )
     if call.problem:
         return failure(call, "MalformedCall", _PROBLEMS[call.problem] + _json_error(call))
     try:
@@ -264,7 +266,7 @@ def refusal_of(
     return None
 
 
-def _known(name: str, specs: Mapping[str, ToolSpec]) -> str:
+def known_tools(name: str, specs: Mapping[str, object]) -> str:
     if len(specs) <= _MOST_NAMES:
         return f"The tools are: {', '.join(specs) or 'none'}."
     import difflib

@@ -144,7 +144,8 @@ class Profile:
     """What a model is and can do. A model may refine its profile once it has met its server.
 
     `opens_reasoning` warns that the chat template opens a reasoning block, so that replies begin inside one.
-    `coached` gives a small model extra help with tools. `None` goes by the size that its server tells.
+    `coached` gives a small model help with tools, and "afresh" gives the kind that suits the smallest.
+    `None` goes by the size that its server tells.
     """
 
     provider: str = "custom"
@@ -154,7 +155,7 @@ class Profile:
     constrained_decoding: bool = False
     hosted_search: bool = False
     opens_reasoning: bool = False
-    coached: bool | None = None
+    coached: bool | Literal["afresh"] | None = None
 
     def __post_init__(self) -> None:
         if self.context_window is not None:

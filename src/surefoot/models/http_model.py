@@ -36,6 +36,7 @@ PROBE_TIMEOUT = 3.0
 MAX_SLOW_PROBES = 3
 LINGER = 0.25  # How long a finished reply waits for the end of the body, to keep the connection.
 MAX_ERROR_BYTES = 2**20
+TINY_MODEL = 2_000_000_000
 SMALL_MODEL = 3_500_000_000  # Parameters. Coaching has been measured on models of up to 3B.
 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -66,7 +67,7 @@ def profile_for(name: str, default: Profile, given: ProfileOption) -> Profile:
 def sized(profile: Profile, parameters: object) -> Profile:
     """Coach a model that has few parameters, unless the user has chosen."""
     if profile.coached is None and isinstance(parameters, int) and parameters > 0:
-        return replace(profile, coached=parameters < SMALL_MODEL)
+        return replace(profile, coached="afresh" if parameters < TINY_MODEL else parameters < SMALL_MODEL)
     return profile
 
 

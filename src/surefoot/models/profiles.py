@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import Profile
@@ -15,6 +15,7 @@ _EXAMPLE = '{"native_tools": false, "coached": true}'
 _WANTED: dict[object, str] = {
     bool: "true or false",
     bool | None: "true, false or null",
+    bool | Literal["afresh"] | None: 'true, false, "afresh" or null',
     int | None: "a whole number or null",
     str: "text in quotes",
 }

@@ -20,6 +20,7 @@ from surefoot.control.markup.output import Delta
 from surefoot.control.markup.places import read_action
 from surefoot.control.markup.scanner import Rules, Scanner
 from surefoot.control.markup.values import Broken, Cursor, unescape
+from surefoot.core.batch import known_tools
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 
@@ -289,8 +290,7 @@ def _check(draft: Draft, context: Context) -> ToolCall | CallProblem:
     name = resolve_name(draft.name, context.schemas)
     if name is None:
         written = plain_name(draft.name)[:200]
-        names = ", ".join(context.schemas)
-        offered = f"The tools are: {names}." if names else "No tools are offered."
+        offered = known_tools(written, context.schemas) if context.schemas else "No tools are offered."
         return CallProblem("unknown_tool", written, f"There is no tool named {written!r}. {offered}")
     schema, arguments = context.schemas[name], draft.arguments
     if "\\_" in draft.name:  # the whole call is escaped as Markdown

@@ -1,0 +1,56 @@
+"""Leads a small model through a turn. `Profile.coached` switches it on.
+
+Such a model is at its best on a first message: in a transcript it copies its last call, or answers too early.
+So each step is worded as one message. `Choosing` does that for a model that can tell when it is done, and
+`Afresh` for one that cannot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+
+from surefoot.control.coaching.afresh import Afresh
+from surefoot.control.coaching.choosing import Choosing
+from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Usage
+from surefoot.core.tools import Tool
+
+
+class Coached(ModelWrapper):
+    """To its caller, a coached model has native tools."""
+
+    def __init__(self, model: Model, tools: Callable[[], Mapping[str, Tool]]) -> None:
+        super().__init__(model)
+        self._tools = tools
+
+    @property
+    def profile(self) -> Profile:
+        profile = self.model.profile
+        return replace(profile, native_tools=True) if profile.coached else profile
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        if self.model.profile.coached and (request.tools or any(m.calls for m in request.messages)):
+            return self._coach(request)
+        return self.model.stream(request)
+
+    async def _coach(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        profile = self.model.profile
+        step = (Afresh if profile.coached == "afresh" else Choosing)(request, profile, self._tools())
+        usage = None
+        while True:  # Each round rules a choice out, and the last has no tools.
+            asked, reader = step.ask()
+            async with aclosing(self.model.stream(asked)) as events:
+                async for event in events:
+                    for shown in reader.feed(event):
+                        yield shown
+            if reader.response is None:
+                return
+            if spent := reader.response.usage:
+                usage = (usage or Usage()) + spent
+            response, note = step.review(reader.response)
+            if note:
+                yield note
+            if response:
+                yield replace(response, usage=usage)
+                return
