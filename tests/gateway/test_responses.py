@@ -237,7 +237,11 @@ def test_text_arrives_early_and_a_late_failure_is_an_event(front, http):
             if event.type == "response.output_text.delta":
                 resume.set()
     assert (caught.value.code, resume.is_set()) == ("upstream_failed", True)
-    final = checked(events(http.post(gateway.url + ROUTE, json={"input": "Go.", "stream": True})))
+    resume.clear()
+    with http.stream("POST", gateway.url + ROUTE, json={"input": "Go.", "stream": True}) as reply:
+        resume.set()  # The status has come, and so has the text.
+        reply.read()
+    final = checked(events(reply))
     assert (final["status"], final["error"]["code"]) == ("failed", "server_error")
 
 

@@ -11,6 +11,7 @@ from surefoot import Message, Response
 from surefoot.core import Profile, TextDelta
 from surefoot.gateway import Gateway
 from surefoot.policies import Retry, Timeout
+from surefoot.testing import ScriptedModel
 from tests.gateway.support import (
     ANSWER,
     CHAT,
@@ -22,6 +23,7 @@ from tests.gateway.support import (
     chunk,
     events,
     paused,
+    running,
     until,
 )
 from tests.support.server import Raw
@@ -45,18 +47,34 @@ def test_a_slow_announcement_is_still_held(front, http, sdk, monkeypatch):
 
 
 def test_an_announcement_that_went_out_stands_before_what_follows(front, http, sdk):
+    opening, rest = (
+        "The settings could be in one of several places on this machine.",
+        " I'll read the file now.",
+    )
+    for second, ending in ((READ, ""), (ANSWER, f"\n\n{ANSWER}")):
+        resume = threading.Event()
+        texts = sdk(front(paused(opening, resume, rest), second).url, http, True).texts()
+        assert next(texts) == opening
+        resume.set()
+        assert "".join(texts) == rest + ending
+
+
+def test_text_that_arrives_together_is_judged_together(http, sdk):
     text = "The settings could be in one of several places on this machine. I'll read the file now."
-    client = sdk(front(text, READ, text, ANSWER).url, http, True)
-    reply = client.ask()
-    assert (reply.text, len(reply.calls)) == (text, 1)
-    assert client.ask().text == f"{text}\n\n{ANSWER}"
+    with running(Gateway(ScriptedModel(text, ANSWER))) as url:
+        assert sdk(url, http, True).ask().text == ANSWER
 
 
 def test_reasoning_with_no_warning_is_hidden_only_while_it_is_held(front, http, sdk, monkeypatch):
     monkeypatch.setattr("surefoot.gateway.holding.OPENING_SECONDS", 20)
     client = sdk(front(f"They want the port.\n</think>\n\n{ANSWER}").url, http, True)
     assert client.ask().text == ANSWER
-    assert client.ask(schema=None).text.split() == f"They want the port. {ANSWER}".split()
+    resume = threading.Event()
+    gateway = front(paused("They want the port.", resume, f"\n</think>\n\n{ANSWER}"))
+    texts = sdk(gateway.url, http, True).texts(None)
+    assert next(texts) == "They want the port."
+    resume.set()
+    assert "".join(texts).strip() == ANSWER
 
 
 @pytest.mark.parametrize("stalls", [False, True], ids=["closed", "stalled"])

@@ -36,16 +36,21 @@ def hardened(
     sanitize: bool = True,
     hold: bool = False,
     keeps_calls: bool = False,
+    streams: bool = True,
 ) -> Model:
     """The model as one run, or one request to the gateway, uses it. `tools` gives the tools' traits."""
-    return Repair(Coached(model, tools), tools=tools, sanitize=sanitize, hold=hold, keeps_calls=keeps_calls)
+    coached = Coached(model, tools)
+    return Repair(
+        coached, tools=tools, sanitize=sanitize, hold=hold, keeps_calls=keeps_calls, streams=streams
+    )
 
 
 class Repair(ModelWrapper):
     """Makes any model look like one with native tools and clean replies. It never asks again.
 
     With `hold`, text that may yet prove to be a call is held back rather than retracted. With `keeps_calls`,
-    call markup stays in the text, for a caller that offers no tools and reads calls itself.
+    call markup stays in the text, for a caller that offers no tools and reads calls itself. Without
+    `streams`, the text comes only at the end, which spares sanitizing it piece by piece.
     """
 
     def __init__(
@@ -56,9 +61,11 @@ class Repair(ModelWrapper):
         sanitize: bool = True,
         hold: bool = False,
         keeps_calls: bool = False,
+        streams: bool = True,
     ) -> None:
         super().__init__(model)
         self._tools, self._sanitize, self._hold, self._keeps_calls = tools, sanitize, hold, keeps_calls
+        self._streams = streams
         self._history = Following(_History)
 
     @property
@@ -84,9 +91,8 @@ class Repair(ModelWrapper):
                 sanitize=self._sanitize,
                 keeps_calls=self._keeps_calls,
             )
-            reply = _Reply(
-                _with_unlisted(request, background.tools), background, self.model.profile, hold=self._hold
-            )
+            offered = _with_unlisted(request, background.tools)
+            reply = _Reply(offered, background, self.model.profile, hold=self._hold, streams=self._streams)
             try:
                 async with aclosing(self.model.stream(sent)) as events:
                     async for event in events:
@@ -207,8 +213,10 @@ class _Unchanged:
 class _Reply:
     """Sanitizes one reply as it streams, and makes what went out equal to the mended reply's text."""
 
-    def __init__(self, request: Request, background: Background, profile: Profile, *, hold: bool) -> None:
-        self.has_hung_up = False
+    def __init__(
+        self, request: Request, background: Background, profile: Profile, *, hold: bool, streams: bool
+    ) -> None:
+        self.has_hung_up, self._streams = False, streams
         self._request, self._background, self._profile, self._hold = request, background, profile, hold
         self._stream: SanitizerStream | None = None  # Until there is text: most replies are only calls.
         self._raw: list[str] = []
@@ -238,6 +246,8 @@ class _Reply:
 
     def _text(self, event: TextDelta) -> Iterable[ModelEvent]:
         self._raw.append(event.text)
+        if not self._streams:
+            return ()
         if not self._background.sanitize:
             return self._pass([event])
         if self._stream is None:

@@ -24,10 +24,11 @@ _ID = (
     r"#\w{3,}|[A-Z]+[-_]?\d\d[\w-]*|[A-Z]+-\d|(?=.*[A-Z].*[A-Z])[A-Z\d-]{6,}|[a-z_]+[-_]\d{3,}|\d{6,}|"
     r"(?=.*[a-f])[\da-f-]{7,}"
 )
-_LABEL = (
-    r"(?i)(?:\b(?:id|number|no|code|reference|ref|pin|ticket|tracking|confirmation|número|numéro|código|"
-    r"\w*nummer)\b|编号|单号|番号|コード)\W{0,3}(?:is|es|est|ist|é|lautet|是|为|は)?\W{0,4}$"
+_LABEL_WORD = (
+    r"(?i)(?:\b(?:id|number|no|code|reference|ref|pin|ticket|tracking|confirmation|número|numéro|código)\b|"
+    r"nummer\b|编号|单号|番号|コード)"
 )
+_LABEL = _LABEL_WORD + r"\W{0,3}(?:is|es|est|ist|é|lautet|是|为|は)?\W{0,4}$"
 _PRICED = {"price", "prices", "cost", "fare", "quote", "product"}
 _ID_KEYS = {"id", "number", "code", "sku", "reference", "ref"}
 _SHORT_CODE = r"[A-Z]\d{2,4}"  # A record, but as often a product or an error: A380, C0114.
@@ -51,7 +52,8 @@ def ids_in(text: str) -> list[str]:
 def check_values(text: str, ledger: Ledger, offer: Offer) -> list[Finding]:
     if not re.search(r"\d", text):
         return []
-    values = {value.text: value for sentence in sentences(text) for value in _values(sentence)}
+    with_digits = (sentence for sentence in sentences(text) if re.search(r"\d", sentence))
+    values = {value.text: value for sentence in with_digits for value in _values(sentence)}
     answer = _Answer(text, ledger, offer)
     return list(filter(None, map(answer.check, islice(values.values(), _MOST_VALUES))))
 
@@ -59,13 +61,17 @@ def check_values(text: str, ledger: Ledger, offer: Offer) -> list[Finding]:
 def _values(sentence: str) -> Iterator[_Value]:
     rest = sentence = sentence[:2000]
     for kind, pattern in (("amount", _AMOUNT), ("time", _TIME)):
-        yield from (_Value(kind, found, sentence) for found in re.findall(pattern, rest))  # type: ignore[arg-type]
-        rest = re.sub(pattern, "~", rest)
+        if found := re.findall(pattern, rest):
+            yield from (_Value(kind, text, sentence) for text in found)  # type: ignore[arg-type]
+            rest = re.sub(pattern, "~", rest)
+    has_label, id_shape = bool(re.search(_LABEL_WORD, rest)), re.compile(_ID)
     for match in re.finditer(_TOKEN, rest):
         token = match[0]
+        if not (has_label or id_shape.fullmatch(token)):
+            continue
         if re.search(r"\d", token) and not re.fullmatch(r"\d{4}-\d\d-\d\d.*", token):
             is_labelled = len(token) >= 4 and bool(re.search(_LABEL, rest[: match.start()][-40:]))
-            if is_labelled or re.fullmatch(_ID, token):
+            if is_labelled or id_shape.fullmatch(token):
                 yield _Value("id", token, sentence, is_labelled)
 
 

@@ -102,7 +102,13 @@ class Asker:
         self, base: Model, request: Request, outlet: Outlet | None
     ) -> tuple[Response, GiveUp | None]:
         tally, keeps_calls = self._tally, _prompts_for_calls(request)
-        model = hardened(base, sanitize=self._hardening.sanitize, hold=True, keeps_calls=keeps_calls)
+        model = hardened(
+            base,
+            sanitize=self._hardening.sanitize,
+            hold=True,
+            keeps_calls=keeps_calls,
+            streams=outlet is not None,
+        )
         asked: list[AskAgain] = []
         redos = 0
         facts = Facts(

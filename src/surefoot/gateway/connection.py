@@ -88,12 +88,11 @@ class _Mounted:
 
 class Connection:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope, self.receive, self._send = scope, receive, send
+        self.scope, self.receive, self.send = scope, receive, send
         self.path: str = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
         self.parameters: Mapping[str, str] = {}
-        self.headers: dict[
-            str, str
-        ] = {}  # A header that is repeated must not pass a check by its first copy.
+        self.headers: dict[str, str] = {}
+        # A header that is repeated must not pass a check by its first copy.
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
             self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
@@ -151,13 +150,13 @@ class Connection:
 
         Starlette watches for that only once a status has gone out, which here waits for the model.
         """
-        task = asyncio.create_task(work)
-        self._work = task
+        task = self._work = asyncio.current_task()
         watcher = asyncio.create_task(self._watch())
         try:
-            return await task
+            return await work
         except asyncio.CancelledError:
-            if self._has_left:
+            if task and self._has_left:
+                task.uncancel()
                 raise ClientLeft from None
             raise
         finally:
@@ -170,30 +169,32 @@ class Connection:
 
     def _leave(self) -> None:
         self._has_left = True
-        if self._work:
-            self._work.cancel()
+        if work := self._work:
+            self._work = None
+            work.cancel()
 
     async def reply(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        from starlette.responses import Response
-
-        await Response(body, status, headers, "application/json")(self.scope, self.receive, self.send)
+        fields = {"content-type": "application/json", "content-length": str(len(body)), **(headers or {})}
+        await self._write(status, [(n.encode(), value.encode()) for n, value in fields.items()], body, True)
 
     async def stream(self, data: bytes, *, is_last: bool = False) -> None:
         """The headers go out with the first data, so that an error before that can have its own status."""
-        if not self.status:
-            await self.send({"type": "http.response.start", "status": 200, "headers": list(_STREAM)})
-        await self.send({"type": "http.response.body", "body": data, "more_body": not is_last})
+        await self._write(200, list(_STREAM), data, is_last)
         if is_last and self._has_left:
             raise ClientLeft
 
-    async def send(self, message: Message) -> None:
+    async def _write(
+        self, status: int, headers: list[tuple[bytes, bytes]], data: bytes, is_last: bool
+    ) -> None:
         """A client that takes nothing for long has left, as far as its place and its model call go."""
         if self._has_left:
             return
-        self.status = message.get("status", self.status)
         try:
             async with asyncio.timeout(IDLE_SECONDS):
-                await self._send(message)
+                if not self.status:
+                    self.status = status
+                    await self.send({"type": "http.response.start", "status": status, "headers": headers})
+                await self.send({"type": "http.response.body", "body": data, "more_body": not is_last})
         except OSError:  # The timeout, or what some servers raise once the client has gone.
             self._leave()
 

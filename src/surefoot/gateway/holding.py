@@ -19,7 +19,10 @@ MAX_ANNOUNCEMENT_LENGTH = 300
 
 
 class Holding:
-    """Holds an opening that may be rejected. Markup never gets here: reply repair holds that."""
+    """Holds an opening that may be rejected. Markup never gets here: reply repair holds that.
+
+    Text that arrives in one turn of the event loop is judged once, and written once.
+    """
 
     def __init__(
         self,
@@ -33,12 +36,12 @@ class Holding:
         self._writer, self._outbox, self._may_reject, self._tally = writer, outbox, may_reject, tally
         self._may_call, self._must_call = may_call(request), must_call(request)
         self._timer: asyncio.TimerHandle | None = None
+        self._turn: asyncio.Handle | None = None
         self._gap = ""  # Parts new text from text that went out in vain.
         self._questioned = ""  # Text that went out before a nudge. The model may stand by it.
         self._reset()
 
     def _reset(self) -> None:
-        self.close()
         self.has_sent_text = self._is_overdue = False
         self._held: list[str] = []
         self._sent: list[str] = []
@@ -47,17 +50,18 @@ class Holding:
     async def feed(self, event: ModelEvent) -> None:
         if isinstance(event, TextDelta):
             self._held.append(self._unless_sent(event.text))
-            self._consider()
+            self._turn = self._turn or asyncio.get_running_loop().call_soon(self._flush)
         elif isinstance(event, ReasoningDelta) and event.text:
-            if not self._must_call and "".join(self._held).strip():
+            if self.has_sent_text or (not self._must_call and "".join(self._held).strip()):
                 self._release()
             self._writer.say("reasoning", event.text)
+            self._outbox.put(self._writer.drain())
         elif isinstance(event, Retraction):
             self._retract(event.length)
-        self._outbox.put(self._writer.drain())
         await self._outbox.wait_for_room()
 
     def abandon(self) -> None:
+        self.close()
         if self.has_sent_text:
             self._gap, self._questioned = "\n\n", "".join(self._sent)
         self._reset()
@@ -70,9 +74,17 @@ class Holding:
         self._writer.finish(response)
 
     def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None
+        """No more text comes. A text that has begun to go out is not left short."""
+        for handle in filter(None, (self._timer, self._turn)):
+            handle.cancel()
+        self._timer = self._turn = None
+        if self.has_sent_text:
+            self._release()
+
+    def _flush(self) -> None:
+        self._turn = None
+        self._consider()
+        self._outbox.put(self._writer.drain())
 
     def _consider(self) -> None:
         if self.has_sent_text:
@@ -91,8 +103,7 @@ class Holding:
 
     def _wake(self) -> None:
         self._is_overdue = True
-        self._consider()
-        self._outbox.put(self._writer.drain())
+        self._turn = self._turn or asyncio.get_running_loop().call_soon(self._flush)
 
     def _release(self) -> None:
         if text := "".join(self._held):

@@ -106,7 +106,10 @@ class Language:
 
     def find(self, kind: str, words: str) -> str | None:
         """A phrase of this kind that occurs in the words of a `Sentence`."""
-        return next((needle.strip(" ^$") for needle in self._of(kind) if needle in words), None)
+        for needle in self._of(kind):
+            if needle in words:
+                return needle.strip(" ^$")
+        return None
 
     def without(self, kind: str, words: str) -> str:
         """The words, less every phrase of this kind."""
