@@ -76,6 +76,19 @@ async def test_a_templates_rule_for_roles_is_learnt_once_and_loses_no_text(serve
     validate(api, server.requests[-1])
 
 
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+async def test_a_lowered_token_limit_leaves_room_beside_the_thinking(serve, api):
+    def rule(body):
+        limit = next(value for name, value in body.items() if name.startswith("max_"))
+        if limit <= body.get("thinking", {}).get("budget_tokens", 0):
+            return error(400, "`max_tokens` must be greater than `thinking.budget_tokens`")
+        return limit > 4096 and error(400, f"max_tokens is too large: {limit}. It may be at most 4096.")
+
+    model, server = connect(serve, api, enforcing(rule, api))
+    assert (await ask(model, settings=Settings(max_tokens=32_000, reasoning_effort="high"))).text == "ok"
+    validate(api, server.requests[-1])
+
+
 async def test_a_rule_is_kept_for_one_model_and_only_if_it_helped(serve):
     model, server = connect(serve, "chat", error(500, ALTERNATE))
     with pytest.raises(BadRequestError) as caught:

@@ -38,6 +38,8 @@ _TOO_LONG = (
 )
 # A name or an id that is too long is not mended by a shorter conversation.
 _ONE_FIELD = r"[._](name|id|description)\W?:"
+# Nor is a limit on the reply that is over what the model can write.
+_OVER_OUTPUT_LIMIT = r"maximum value for .?max_\w*tokens|maximum allowed number of output tokens"
 _NO_TOOLS = (
     r"not support (tools|tool (use|call)|function call)"
     r"|(?<!parallel )(?<!forced )\b(tool|function)[s_ ]?(use|call\w*)?`? (is |are )?not supported"
@@ -148,6 +150,7 @@ def _classify(status: int | None, codes: str, message: str, details: str) -> typ
         (status == 429 or re.search(_RATE_LIMITED, codes), errors.ProviderRateLimitError),
         (status in (401, 403, 407) or re.search(_BAD_KEY, both), errors.AuthenticationError),
         (re.search(BROKEN_CALL, both), RejectedCall),  # Early, as it may quote anything that the model wrote.
+        (re.search(_OVER_OUTPUT_LIMIT, message), errors.BadRequestError),
         (re.search(_TOO_LONG, both) and not re.search(_ONE_FIELD, message), errors.ContextLengthError),
         (re.search(_NO_TOOLS, both), errors.ToolCallingUnsupported),
         # A chat template that refuses a conversation will refuse it again.

@@ -46,6 +46,10 @@ _ALTERNATE = (
     r"alternat(e|ing)|(successive|consecutive|multiple) .{0,30}(messages|roles|turns)|after role"
     r"|(start|begin) with a user|first message must|no user query|immediately after a user turn"
 )
+_REPLY_LIMIT = (
+    r"^(?=.*max(imum)?.?(completion.|output.?)?tokens)"
+    r".*(too large|at most|range|less than|maximum (allowed|value)|exceeds|<=|invalid max)"
+)
 # Google's placeholder, for a call that Gemini did not sign.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _LEFT_OUT = Text("\n[An attachment is left out: the server refused it.]\n")
@@ -175,7 +179,21 @@ def _readable_arguments(body: JSON) -> None:
             call["arguments"] = raw if is_readable else dumps(arguments).decode()
 
 
+def _limited(most: int) -> Remedy:
+    def mend(body: JSON) -> None:
+        for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
+            if (body.get(name) or 0) > most:
+                body[name] = most
+        if body.get("thinking", {}).get("budget_tokens", 0) >= most:  # It has to leave room for the reply.
+            body["thinking"]["budget_tokens"] = most // 2
+
+    return Remedy(f"at_most_{most}_tokens", _REPLY_LIMIT, body=mend)
+
+
+# Coding agents ask any model for 32,000 tokens or more. These are at or just under common limits.
+_REPLY_LIMITS = (64_000, 32_000, 16_000, 8000, 4000)
 SHARED = (
+    *map(_limited, _REPLY_LIMITS),
     Remedy(
         "stale_reasoning",
         r"signature.{0,40}thinking|thinking.{0,80}(signature|cannot be modified|different conversation)"
