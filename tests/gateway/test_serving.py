@@ -24,7 +24,7 @@ from tests.gateway.support import (
     running,
     until,
 )
-from tests.support.server import Raw, error
+from tests.support.server import Chat, Raw, error
 
 HELLO = claude({"type": "text", "text": ANSWER})
 
@@ -171,6 +171,48 @@ def test_a_client_that_prompts_for_tools_gets_its_calls_back(connect):
     for text in CALLS:
         reply = client.ask(prompt, None)
         assert (reply.text.strip(), reply.reasoning, reply.calls) == (text.strip(), "Easy.", [])
+
+
+LISTING = '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool_call>'
+
+
+@pytest.mark.parametrize(
+    ("texts", "attempts"),
+    [
+        (["你可以调用以下工具: bash"], 1),
+        (["Hello.", "Hello.", "You have the tool bash."], 1),
+        (["Actions: bash(command)"], 2),
+    ],
+    ids=["in Chinese", "late", "in other words"],
+)
+def test_calls_come_back_however_the_client_prompts_for_them(connect, texts, attempts):
+    client = connect(LISTING)
+    prompt = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    assert (client.ask(prompt, None).text, len(client.requests)) == (LISTING, attempts)
+
+
+def test_a_call_that_the_server_took_out_of_the_text_is_written_back(connect):
+    client = connect(Chat("I will look.", [("bash", {"command": "ls"})]))
+    reply = client.ask([{"role": "user", "content": "You have the tool bash."}], None)
+    assert (reply.text, reply.calls, reply.reason) == (f"I will look.\n{LISTING}", [], "stop")
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "max_tokens is too large: 20000. This model supports at most 8192 completion tokens.",
+        "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+        "max_tokens: 20000 > 8192, which is the maximum allowed number of output tokens for this model",
+        "`max_tokens` must be less than or equal to `8192`, the maximum value for `max_tokens` is less "
+        "than the `context_window` for this model",
+    ],
+    ids=["openai", "deepseek", "anthropic", "groq"],
+)
+def test_a_token_limit_that_the_model_cannot_reach_is_lowered(front, http, sdk, refusal):
+    gateway = front(lambda body: error(400, refusal) if body["max_tokens"] > 8192 else ANSWER)
+    client = sdk(gateway.url, http, True)
+    assert [client.ask(max_tokens=limit).text for limit in (20_000, 20_000, 100)] == [ANSWER] * 3
+    assert [body["max_tokens"] for body in gateway.requests] == [20_000, 16_000, 8000, 8000, 100]
 
 
 def test_a_body_is_bounded_by_its_values_and_not_by_its_punctuation(front, http):

@@ -63,7 +63,10 @@ def mend(request: Request, response: Response, background: Background) -> tuple[
     if request.settings.tool_choice == "none" or (not specs and calls):
         about_calls = (*BROKEN_CALL_KINDS, "call_recovered", "call_shown")
         notes = [note for note in notes if note.kind not in about_calls]
-        notes += [Intervention("call_dropped", f"{call.name}: tools are off") for call in calls]
+        if background.keeps_calls:  # Some servers take calls out of the text even when no tools are offered.
+            text = "\n".join(filter(None, (text, *map(_as_markup, calls))))
+        else:
+            notes += [Intervention("call_dropped", f"{call.name}: tools are off") for call in calls]
         calls = []
     elif not (calls or text.strip() or _has_broken_call(notes)) and specs:
         notes += _call_in_reasoning(request, response.message.reasoning + thought)
@@ -72,6 +75,11 @@ def mend(request: Request, response: Response, background: Background) -> tuple[
     if not notes and text == response.text:
         return response, notes
     return rebuilt(response, text, calls, thought), notes
+
+
+def _as_markup(call: ToolCall) -> str:
+    written = json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
+    return f"<tool_call>\n{written}\n</tool_call>"
 
 
 def rebuilt(response: Response, text: str, calls: Sequence[ToolCall], thought: str = "") -> Response:

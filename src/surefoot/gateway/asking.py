@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from surefoot.control.decision import Accept, AskAgain, Facts, GiveUp, Rules, as_partial, decide, may_redo
@@ -28,6 +28,11 @@ from surefoot.gateway.failures import Refusal
 from surefoot.gateway.writer import Writer
 from surefoot.models.schemas import may_call
 from surefoot.policies.base import no_response
+
+_TOOL_WORDS = (
+    *("tool", "function", "<invoke", "herramienta", "ferramenta", "outil", "fonction", "werkzeug"),
+    *("funktion", "инструмент", "工具", "函数", "ツール", "関数", "도구"),
+)
 
 
 class Outlet(Protocol):
@@ -101,14 +106,10 @@ class Asker:
     async def _ladder(
         self, base: Model, request: Request, outlet: Outlet | None
     ) -> tuple[Response, GiveUp | None]:
-        tally, keeps_calls = self._tally, _prompts_for_calls(request)
-        model = hardened(
-            base,
-            sanitize=self._hardening.sanitize,
-            hold=True,
-            keeps_calls=keeps_calls,
-            streams=outlet is not None,
-        )
+        tally = self._tally
+        harden = partial(hardened, base, sanitize=self._hardening.sanitize, hold=True, streams=bool(outlet))
+        may_read_calls = _may_read_calls(request)
+        model = harden(keeps_calls=may_read_calls and _speaks_of_tools(request))
         asked: list[AskAgain] = []
         redos = 0
         facts = Facts(
@@ -147,6 +148,8 @@ class Asker:
                 tally.note(
                     "unsupported_answer" if verdict.fault == "unsupported" else "nudge", verdict.detail
                 )
+                if verdict.fault == "empty" and may_read_calls:  # It may have been nothing but a call.
+                    model = harden(keeps_calls=True)
                 request = _again(request, self._original, response, verdict, base.profile)
             (outlet or self._writer).abandon()
 
@@ -212,12 +215,14 @@ class Asker:
         )
 
 
-def _prompts_for_calls(request: Request) -> bool:
-    """Whether the client describes its tools in the prompt. Models answer that in their own markup too."""
-    if request.tools or any(message.calls for message in request.messages):
-        return False
-    texts = (request.instructions, *(message.text for message in request.messages[:2]))
-    return any(re.search("tool|function|<invoke", text.lower()) for text in texts)
+def _may_read_calls(request: Request) -> bool:
+    """A client with no native calls may describe its tools in the prompt, and read calls from the text."""
+    return not (request.tools or any(message.calls for message in request.messages))
+
+
+def _speaks_of_tools(request: Request) -> bool:
+    texts = chain([request.instructions], (message.text for message in request.messages))
+    return any(word in text for text in map(str.lower, texts) for word in _TOOL_WORDS)
 
 
 def _is_stuck(request: Request) -> bool:
