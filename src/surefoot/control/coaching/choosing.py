@@ -37,9 +37,12 @@ _ANSWER = "Now reply to the user in plain words, from the results above. If they
 _LONGEST_THOUGHT = 160
 _LONGEST_REMINDER = 300
 _MOST_CALLS = 8
+_ECHO = 0.6  # The share of their words that a question has in common with the prompt that it repeats.
 
 
 class Choosing(Step):
+    _may_ask = True
+
     def _calling(self) -> tuple[Request, Reader]:
         may_answer, advice = not (self._is_forced or self._is_steered), _NEXT if self._outcomes else _FIRST
         if unresolved := self._unresolved():
@@ -57,12 +60,31 @@ class Choosing(Step):
             advice, _HOW.format(tools=defuse("\n".join(map(_describe, request.tools))))
         )
         schema = _choice_schema(
-            self._tools, request.output_schema, may_answer=may_answer, may_ask=not self._is_forced
+            self._tools,
+            request.output_schema,
+            may_answer=may_answer,
+            may_ask=self._may_ask and not self._is_forced,
         )
         return replace(asked, output_schema=schema if self._profile.constrained_decoding else None), _Choice()
 
     def _answering(self) -> Request:
         return self._as_one_message(_ANSWER)
+
+    def review(self, response: Response) -> tuple[Response | None, Intervention | None]:
+        if self._tools and not (response.calls or self._is_forced or self._request.output_schema):
+            if self._may_ask and self._untried() and _is_echo(response.text, self._prompt):
+                self._tools = [spec for spec in self._tools if spec.name in self._lookups]
+                self._is_steered, self._may_ask = True, False
+                return None, Intervention("tools_ignored", "the reply only gave the question back")
+            if self._is_raw(response.text):
+                self._tools = ()
+                return None, Intervention("nudge", "the reply was a tool's result, and no answer")
+        return super().review(response)
+
+    def _is_raw(self, text: str) -> bool:
+        if not text.startswith(("{", "[")) or "json" in f"{self._request.instructions}{self._prompt}".lower():
+            return False
+        return any(_words(text) <= _words(outcome.result.content) for outcome in self._outcomes)
 
     def _as_one_message(self, advice: str, how: str = "") -> Request:
         messages = self._request.messages
@@ -74,6 +96,15 @@ class Choosing(Step):
         return self._without_tools(
             [Message.user(*media, f"{story}\n\n{advice}")], "\n\n".join(filter(None, system))
         )
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def _is_echo(text: str, prompt: str) -> bool:
+    said, asked = _words(text), _words(prompt)
+    return text.rstrip().endswith("?") and len(said & asked) >= _ECHO * len(said | asked)
 
 
 def _story(messages: Sequence[Message]) -> Iterator[str]:
@@ -164,9 +195,10 @@ class _Choice(Reader):
             yield event
 
     def _show(self, fields: Mapping[str, Any]) -> Iterator[ModelEvent]:
+        answer = fields.get("answer")  # A question, or an answer that opens like data, waits for the review.
         for key, delta, text in (
             ("thought", ReasoningDelta, fields.get("thought")),
-            ("text", TextDelta, _said(fields)),
+            ("text", TextDelta, None if str(answer).startswith(("{", "[")) else answer),
         ):
             if isinstance(text, str) and len(text) > len(self._shown[key]):
                 yield delta(text[len(self._shown[key]) :])
@@ -184,15 +216,12 @@ def _fields(raw: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _said(fields: Mapping[str, Any]) -> Any:
-    return fields.get("answer", fields.get("question"))
-
-
 def _chosen(response: Response) -> Response:
     fields = _fields(response.text)
     if not fields.keys() & {"thought", "calls"}:
         return response
-    thought, said, listed = str(fields.get("thought", "")), _said(fields), fields.get("calls")
+    thought, listed = str(fields.get("thought", "")), fields.get("calls")
+    said = fields.get("answer", fields.get("question"))
     is_whole = response.text.rstrip().rstrip("`\n").endswith("}") and response.finish_reason != "length"
     calls = []
     for item in listed if isinstance(listed, list) else ():
