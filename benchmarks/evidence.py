@@ -11,23 +11,16 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from surefoot import Message, Tool, ToolCall, ToolSpec
-from surefoot.core import ToolResult
-from surefoot.testing.replay import RecordedStep, RecordedTurn, replay
+from benchmarks.logs import log_of
+from surefoot import Tool, ToolSpec
+from surefoot.testing.playback import play
 
 CASES = Path(__file__).parents[1] / "tests" / "data" / "evidence.jsonl"
 
 
-def _step(made):
-    call = ToolCall(made["name"], made["arguments"])
-    error = "ToolError" if made.get("error") else None
-    result = ToolResult(call_id=call.id, name=call.name, content=made.get("result", "ok"), error=error)
-    return RecordedStep(Message.assistant(call), [result])
-
-
 def _turn(turn):
-    last = _step(turn["call"]) if "call" in turn else RecordedStep(Message.assistant(turn["text"]))
-    return RecordedTurn(Message.user(turn["prompt"]), [*map(_step, turn.get("calls", ())), last])
+    last = ("", [turn["call"]]) if "call" in turn else (turn["text"], [])
+    return turn["prompt"], [*(("", [made]) for made in turn.get("calls", ())), last]
 
 
 async def outcome_of(case):
@@ -41,7 +34,7 @@ async def outcome_of(case):
         for t in case["tools"]
     ]
     turns = [*map(_turn, case.get("earlier") or ()), _turn(case)]
-    result = (await replay(turns, tools=tools, instructions=case.get("instructions") or ""))[-1].result
+    result = (await play(log_of(turns), tools=tools, instructions=case.get("instructions") or "")).result
     kinds = {item.kind for item in result.interventions}
     if "unfounded_argument" in kinds or ("unsupported_answer" in kinds and result.status == "partial"):
         return "stopped"

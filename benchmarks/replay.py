@@ -13,9 +13,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from surefoot import Message, ToolCall
-from surefoot.core import ToolResult
-from surefoot.testing.replay import RecordedStep, RecordedTurn, replay
+from benchmarks.logs import log_of
+from surefoot.testing.playback import play as play_log
 
 RECORDINGS = Path(__file__).parents[2] / "shared" / "data" / "runs.jsonl.gz"
 MOST_DISTURBED = 3
@@ -38,30 +37,13 @@ CAUGHT_BY = {
 }
 
 
-def read_turn(turn):
-    steps = []
-    for step in turn["steps"]:
-        calls = [ToolCall(call["name"], call["arguments"]) for call in step["calls"]]
-        results = [
-            ToolResult(
-                call_id=call.id,
-                name=call.name,
-                content=made["result"],
-                error="Error" if made["error"] else None,
-            )
-            for call, made in zip(calls, step["calls"], strict=True)
-        ]
-        text = [step["text"]] if step["text"] else []
-        steps.append(RecordedStep(Message.assistant(*text, *calls), results))
-    return RecordedTurn(Message.user(turn["prompt"]), steps)
-
-
 async def play(path):
     """Each turn's name, its fault if it has one, and what became of it."""
     rows = []
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         for run in map(json.loads, lines):
-            played = await replay([read_turn(t) for t in run["turns"]], instructions=run["instructions"])
+            turns = [(t["prompt"], [(s["text"], s["calls"]) for s in t["steps"]]) for t in run["turns"]]
+            played = (await play_log(log_of(turns), instructions=run["instructions"])).turns if turns else []
             for number, (turn, outcome) in enumerate(zip(run["turns"], played, strict=True)):
                 rows.append((f"{run['id']} turn {number}", turn.get("fault"), outcome))
     return rows
@@ -75,7 +57,7 @@ def report(rows, *, verbose):
         turns[fault] += 1
         if fault:
             caught[fault] += bool(CAUGHT_BY[fault] & set(kinds))
-        elif outcome.difference:
+        elif not outcome.kept_course:
             disturbed[", ".join(kinds)] += 1
         if verbose and (fault or kinds or outcome.difference):
             print(f"{fault or 'good':18} {name}: {kinds} {outcome.difference or ''}"[:240])

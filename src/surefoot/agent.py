@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import graphlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
-from surefoot.control.extension import Control, for_agent
+from surefoot.control.extension import Control, for_agent, switches_of
 from surefoot.control.output import TypedOutput
 from surefoot.control.paging import READER, Paging
 from surefoot.core import intake, records
@@ -25,6 +26,8 @@ from surefoot.core.lifetime import Lifetime
 from surefoot.core.loop import Loop, Setup
 from surefoot.core.messages import Message, new_id
 from surefoot.core.model import Model, Request, Settings
+from surefoot.core.options import require_flag
+from surefoot.core.recording import without_secrets
 from surefoot.core.result import Decision, Result
 from surefoot.core.store import Entry, MemoryStore, Store
 from surefoot.core.streaming import Event, RunStream
@@ -46,6 +49,7 @@ class RunOptions(TypedDict, total=False):
     settings: Settings | Mapping[str, Any] | None
     decisions: Sequence[Decision]
     results: Mapping[str, Any]
+    metadata: Mapping[str, Any] | None
 
 
 class Agent:
@@ -54,7 +58,8 @@ class Agent:
     `model` is a `Model` or a "provider:name" string. `policies` add to the default retry and timeout.
     `control=False` turns hardening off. With an `output` type, an answer comes validated as `result.output`.
     `must_call` names tools that must succeed before an answer counts. `escalate_to` is a stronger model,
-    which takes a prompt over where hardening would give up.
+    which takes a prompt over where hardening would give up. `metadata` is stored with each conversation, to
+    find it by. `record_raw=False` leaves requests and unmended replies out of the log.
     """
 
     def __init__(
@@ -74,7 +79,10 @@ class Agent:
         name: str = "agent",
         must_call: Sequence[str | Callable[..., Any]] = (),
         escalate_to: Model | str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        record_raw: bool = True,
     ) -> None:
+        require_flag("record_raw", record_raw)
         require(type(max_steps) is int and max_steps >= 1, "max_steps must be a whole number, 1 or more.")
         require(isinstance(control, Control | bool), "control takes True, False or a Control.")
         for option, value in (("tools", tools), ("extensions", extensions)):
@@ -129,7 +137,17 @@ class Agent:
             tools=toolbox(tools),
             tool_options=options,
             extensions=parts,
+            record_raw=record_raw,
         )
+        self._metadata = _checked_metadata(metadata)
+        # What a replay needs to harden as this agent does.
+        own_options = {
+            "control": switches_of(chosen) if control else False,
+            "must_call": list(required),
+            "escalates": bool(stronger),
+            "max_result_length": options.max_result_length,
+        }
+        self._about = {"raw": record_raw, "options": own_options}
         # A clash of names fails here, not in a run.
         known = toolbox([*self._setup.tools.values(), *listed])
         if not any(callable(getattr(part, "tools", ())) for part in flatten(extensions)):
@@ -252,9 +270,8 @@ class Agent:
         one_step: bool,
     ) -> Result | None:
         for option in options.keys() - RunOptions.__annotations__.keys():
-            raise TypeError(
-                f"Unknown option {option!r}. A run takes session, deps, settings, decisions, results."
-            )
+            known = ", ".join(RunOptions.__annotations__)
+            raise TypeError(f"Unknown option {option!r}. A run takes session, {known}.")
         async with self._conversations.open(session) as log:
             return await self._advance_on(log, prompt, options, emit, one_step=one_step)
 
@@ -268,12 +285,19 @@ class Agent:
         one_step: bool,
     ) -> Result | None:
         setup = replace(self._setup, settings=self._setup.settings.merge(options.get("settings")))
+        about = self._about | {
+            "agent": self.name,
+            "model": self.model.profile.name,
+            "max_steps": self.max_steps,
+            "metadata": self._metadata | _checked_metadata(options.get("metadata")),
+        }
         async with self._lifetime.held():
             await intake.receive(
                 log,
                 None if prompt is None else intake.as_message(prompt),
                 options.get("decisions") or (),
                 options.get("results") or {},
+                about=about,
                 is_repeatable=one_step,
                 hide_errors=setup.tool_options.hide_errors,
             )
@@ -324,6 +348,23 @@ def _as_model(option: str, model: Model | str) -> Model:
         f'{option} takes a string such as "openai:NAME", or an object with stream() and profile.',
     )
     return model
+
+
+def _checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    if metadata is None:
+        return {}
+    require(
+        isinstance(metadata, Mapping) and all(isinstance(key, str) for key in metadata),
+        'metadata takes a dict with names as its keys, such as {"tenant": "acme"}.',
+    )
+    try:
+        json.dumps(dict(metadata), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigurationError(
+            f"The values of metadata must be JSON: {error}. Give them as text."
+        ) from None
+    stored: dict[str, Any] = without_secrets(metadata)
+    return stored
 
 
 def setup_of(agent: Agent) -> Setup:

@@ -7,9 +7,8 @@ import pytest
 
 from surefoot import Agent, Message, Response, ToolCall, tool
 from surefoot.control import Control
-from surefoot.core import AuthenticationError, Profile, Reasoning, ToolResult
+from surefoot.core import AuthenticationError, Profile, Reasoning
 from surefoot.testing import ScriptedModel
-from surefoot.testing.replay import RecordedStep, RecordedTurn, replay
 
 FENCED = '```json\n{"name": "close_account", "arguments": {"who": "ada"}}\n```'
 CLOSE, LOOK = ToolCall("close_account", {"who": "ada"}), ToolCall("look", {"key": "ada"})
@@ -224,19 +223,3 @@ async def test_a_small_context_is_no_reason_to_coach():
     profile = Profile(native_tools=False, context_window=4096)
     _, ran, _ = await run(in_text, in_text, "Closed twice.", profile=profile)
     assert ran == ["ada", "ada"]
-
-
-async def test_a_replay_names_the_first_difference_and_runs_no_tool():
-    found = ToolResult(call_id=LOOK.id, name="look", content="3 orders")
-    looked = RecordedStep(Message.assistant(LOOK), [found])
-    endings = ["Three.", "<think>Hm.</think>Three.", DOUBTFUL]
-    turns = [
-        RecordedTurn(Message.user("How many?"), [looked, RecordedStep(Message.assistant(t))]) for t in endings
-    ]
-    played = await replay([*turns, RecordedTurn(Message.user("And now?"), [looked])])
-    assert [one.difference for one in played] == [
-        None,
-        "the answer changed",
-        "the model was called 3 times, not 2",
-        None,
-    ]

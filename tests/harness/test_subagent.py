@@ -8,7 +8,7 @@ from surefoot.control import HelpRequest
 from surefoot.core import ConfigurationError, MemoryStore, Pause, ServerError, Stop, Usage
 from surefoot.harness import Approval, Modes
 from surefoot.policies import Retry, TokenBudget, TokenBudgetPolicy
-from surefoot.stores.family import top_level
+from surefoot.stores.search import Finder, Query
 from surefoot.testing import ScriptedModel
 
 
@@ -39,7 +39,7 @@ async def test_it_has_its_own_conversation_in_the_callers_store_and_gets_the_dep
     result = await agent.run("A secret", session="s", deps="Ada")
     assert (result.text, result.usage.total_tokens, result.steps) == ("Ada in s/c1", 44, 2)
     assert (await agent.history("s/c1"))[0] == Message.user("Work")
-    assert [info.session for info in await top_level(agent.store)] == ["s"]
+    assert [info.session async for info, _ in Finder(agent.store).find(Query())] == ["s"]
     assert not await helper.store.sessions()
 
 

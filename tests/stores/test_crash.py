@@ -25,7 +25,7 @@ pytestmark = [
 ]
 
 SEEDS = 110
-KINDS = ["turn", "message", "reply", "start", "result", "approval", "decision", "intervention", "usage"]
+KINDS = ["turn", "message", "reply", "start", "result", "approval", "decision", "intervention", "charges"]
 KINDS += ["step", "end", "test.note", "taking"]
 
 

@@ -8,6 +8,7 @@ import typer
 
 from surefoot.cli.chat import chat
 from surefoot.cli.eval import evaluate
+from surefoot.cli.replay import replay
 from surefoot.cli.run import run
 from surefoot.cli.serve import serve
 from surefoot.cli.sessions import sessions
@@ -18,6 +19,7 @@ app = typer.Typer(add_completion=False, context_settings={"help_option_names": [
 app.command()(run)
 app.command()(chat)
 app.add_typer(sessions, name="sessions")
+app.command()(replay)
 app.command()(serve)
 app.command()(worker)
 app.command()(submit)

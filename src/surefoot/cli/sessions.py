@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import sys
 from dataclasses import asdict
@@ -18,10 +19,12 @@ from surefoot.cli.folders import folders_of
 from surefoot.cli.notes import erase_notes
 from surefoot.cli.report import errors_as_json, print_json
 from surefoot.cli.storage import StoreURL, default_store
-from surefoot.cli.timeline import Summary, Timeline, counted, summarize
+from surefoot.cli.timeline import Timeline, counted
 from surefoot.core.errors import StoreError, require
+from surefoot.core.inspection import NO_RECORD, STATUSES, Summary, dump_exchange, exchanges, summarize
+from surefoot.core.money import dollars
 from surefoot.core.store import SessionInfo, Store
-from surefoot.stores import export_session, family, fork_session, import_session
+from surefoot.stores import export_session, family, fork_session, import_session, search
 from surefoot.stores.codec import dump_entry
 
 sessions = typer.Typer(help="List, show, fork, export, import and delete conversations.")
@@ -31,38 +34,76 @@ AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _TABLE_ROWS = 50
 
 
+def _filter(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Filters", show_default=False)
+
+
 @sessions.command("list")
 def list_sessions(
     is_all: Annotated[bool, typer.Option("--all", help="Include sub-agents' conversations.")] = False,
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, help=f"At most so many. A table has {_TABLE_ROWS}.")
     ] = None,
+    status: Annotated[str, _filter("--status", "STATUS", f"One of: {', '.join(STATUSES)}.")] = "",
+    intervention: Annotated[str, _filter("--intervention", "KIND", "Such as nudge, or any.")] = "",
+    has_tool_error: Annotated[bool, _filter("--tool-error", "", "A tool call failed.")] = False,
+    failed_tool: Annotated[str, _filter("--failed-tool", "NAME", "A call of this tool failed.")] = "",
+    agent: Annotated[str, _filter("--agent", "NAME", "The agent's name.")] = "",
+    model: Annotated[str, _filter("--model", "NAME", "A model that took part, without its provider.")] = "",
+    metadata: Annotated[list[str] | None, _filter("--metadata", "KEY=VALUE", "Repeatable.")] = None,
+    since: Annotated[
+        str, _filter("--since", "TIME", "Updated since a date, a time, or an age such as 12h.")
+    ] = "",
+    until: Annotated[str, _filter("--until", "TIME", "Not updated since then.")] = "",
+    text: Annotated[str, _filter("--text", "TEXT", "In its name, messages, calls, results or errors.")] = "",
     store: StoreURL = None,
     as_json: AsJSON = False,
 ) -> None:
-    """List conversations, the latest first."""
+    """List conversations, the latest first. With filters, those that pass them all."""
+    most = limit or (None if as_json else _TABLE_ROWS)
 
-    async def load(source: Store) -> tuple[list[tuple[SessionInfo, Summary]], int]:
-        infos = await source.sessions() if is_all else await family.top_level(source)
-        shown = infos[: limit or (None if as_json else _TABLE_ROWS)]
-        return [(info, await _summary(source, info.session)) for info in shown], len(infos)
+    async def load(source: Store, query: search.Query) -> list[tuple[SessionInfo, Summary]]:
+        found = []
+        async for row in search.Finder(source).find(query):
+            found.append(row)
+            if most and len(found) > most:
+                break
+        return found
 
     with errors_as_json(as_json):
-        found, total = asyncio.run(load(default_store(store)))
+        times = {name: search.parse_time(time) for name, time in (("since", since), ("until", until)) if time}
+        query = search.Query(
+            status=status,
+            intervention=intervention,
+            tool_error=failed_tool or (search.ANY if has_tool_error else ""),
+            agent=agent,
+            model=model,
+            metadata=search.parse_metadata(metadata or ()),
+            since=times.get("since", 0.0),
+            until=times.get("until", math.inf),
+            text=text,
+            subagents=is_all,
+        )
+        found = asyncio.run(load(default_store(store), query))
     if as_json:
-        print_json([_fields(info) | asdict(summary) for info, summary in found])
+        print_json([_fields(info) | _summary_fields(summary) for info, summary in found[:most]])
     elif found:
-        _print_table(found)
-    else:
+        _print_table(found[:most])
+    elif query == search.Query(subagents=is_all):
         terminal.note("There are no conversations in this store.")
-    if total > len(found):
-        terminal.note(f"These are the latest {len(found)} of {total}. Raise --limit to see more.")
+    else:
+        terminal.note("No conversation in this store passes these filters.")
+    if most and len(found) > most:
+        terminal.note(f"These are the latest {most}. Raise --limit to see more.")
 
 
 @sessions.command()
 def show(
     session: Session,
     is_full: Annotated[bool, typer.Option("--full", help="Shorten nothing, and show reasoning.")] = False,
+    is_raw: Annotated[
+        bool, typer.Option("--raw", help="Add what each model call sent, and got back.")
+    ] = False,
     store: StoreURL = None,
     as_json: AsJSON = False,
 ) -> None:
@@ -74,12 +115,17 @@ def show(
 
     with errors_as_json(as_json):
         found, children = asyncio.run(load(default_store(store)))
+        calls = list(exchanges(found.entries)) if is_raw else []
     if as_json:
         entries, inbox = ([dump_entry(entry) for entry in part] for part in (found.entries, found.inbox))
-        summary = asdict(summarize(found.entries))
-        print_json({"session": session, **summary, "subagents": children, "entries": entries, "inbox": inbox})
+        fields = {"session": session, **_summary_fields(summarize(found.entries)), "subagents": children}
+        raw = {"calls": [dump_exchange(call) for call in calls]} if is_raw else {}
+        print_json(fields | {"entries": entries, "inbox": inbox} | raw)
     else:
-        Timeline(session, children=set(children), is_full=is_full).draw(found.entries, found.inbox)
+        timeline = Timeline(session, children=set(children), is_full=is_full, calls=calls)
+        timeline.draw(found.entries, found.inbox)
+    if not all(call.sent for call in calls):
+        terminal.note(NO_RECORD)
 
 
 @sessions.command()
@@ -149,11 +195,12 @@ def delete(
     asyncio.run(work(default_store(store)))
 
 
-async def _summary(store: Store, session: str) -> Summary:
-    try:
-        return summarize(await store.read(session))
-    except StoreError:  # `show` says why. The list goes on, so that the rest can be saved.
-        return Summary()
+def _summary_fields(summary: Summary) -> dict[str, Any]:
+    plain = ("status", "prompt", "steps", "usage", "cost", "agent", "model", "metadata", "error", "seconds")
+    return {name: getattr(summary, name) for name in plain} | {
+        "interventions": [kind for kind, _ in summary.interventions],
+        "tool_errors": [{"tool": name, "error": error} for name, error in summary.tool_errors],
+    }
 
 
 def _fields(info: SessionInfo) -> dict[str, Any]:
@@ -166,13 +213,18 @@ def _fields(info: SessionInfo) -> dict[str, Any]:
 def _print_table(found: list[tuple[SessionInfo, Summary]]) -> None:
     from rich.cells import cell_len, set_cell_size
 
-    rows = [["SESSION", "UPDATED", "STATUS", "STEPS", "PROMPT"]]
+    rows = [["SESSION", "UPDATED", "STATUS", "STEPS", "COST", "PROMPT"]]
     for info, summary in found:
         # Names are never shortened, and keep their spaces, as they are there to be copied.
         name = info.session if info.session.isprintable() else terminal.one_line(info.session)
         updated = f"{datetime.fromtimestamp(info.updated):%Y-%m-%d %H:%M}"
-        rows.append([name, updated, terminal.one_line(summary.status), str(summary.steps), summary.prompt])
-    widths = [max(cell_len(row[column]) for row in rows) + 2 for column in range(4)]
+        cost = "" if summary.cost is None else dollars(summary.cost)
+        rows.append(
+            [name, updated, terminal.one_line(summary.status), str(summary.steps), cost, summary.prompt]
+        )
+    if not any(row[4] for row in rows[1:]):
+        rows = [[*row[:4], row[5]] for row in rows]
+    widths = [max(cell_len(row[column]) for row in rows) + 2 for column in range(len(rows[0]) - 1)]
     room = max(get_terminal_size((120, 24)).columns - sum(widths), 12)
     for *cells, prompt in rows:
         line = "".join(map(set_cell_size, cells, widths)) + set_cell_size(

@@ -8,6 +8,8 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING
 
+from surefoot.core.batch import TOOL_LOGGER
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -22,6 +24,9 @@ _FLAGS = {
     " or api_key.": ".",
     "metadata:, or name it in Skills(extra_fields=...)": "the field metadata",
     "aise max_steps": "aise --max-steps",
+    "Timeout(total=...)": "--timeout",
+    "Timeout(first_event=...)": "--first-event-timeout",
+    "Timeout(idle=...)": "--idle-timeout",
     "a base_url": "a URL",
     "the base_url": "the URL",
     "give the base URL": "give the --base-url",
@@ -78,4 +83,5 @@ def error(text: str) -> None:
 
 class LogLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(with_flags(record.getMessage()), "yellow")
+        if record.name != TOOL_LOGGER:  # The commands show a tool's failure where it happens.
+            note(with_flags(record.getMessage()), "yellow")

@@ -3,115 +3,88 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 from surefoot.cli.terminal import inert, one_line
 from surefoot.core import records
 from surefoot.core.batch import show_call
-from surefoot.core.conversation import Conversation
-from surefoot.core.errors import StoreError
+from surefoot.core.inspection import DAMAGE, Exchange, request_parts, summarize, verbatim
 from surefoot.core.messages import Document, Image, Message
-from surefoot.core.model import Usage
+from surefoot.core.model import Request, Usage
+from surefoot.core.money import cost_of, dollars
+from surefoot.core.recording import shared_length
 from surefoot.core.result import Status
-from surefoot.core.store import Entry, MemoryStore
+from surefoot.core.store import Entry
 from surefoot.stores.fork import FORK
+from surefoot.stores.marks import as_text
 
 _GUTTER = 26  # Position, time and label.
 _MOST_LINES = 12
 _MOST_CHARACTERS = 4000
-_UNREADABLE = (StoreError, AttributeError, KeyError, TypeError, ValueError)
-
-
-@dataclass(slots=True, kw_only=True)
-class Summary:
-    """`status` is a run's, or "unfinished" (under way, or interrupted), or "unreadable"."""
-
-    status: str = "unreadable"
-    prompt: str = ""
-    steps: int = 0
-    usage: Usage = field(default_factory=Usage)
-
-
-def summarize(entries: Sequence[Entry]) -> Summary:
-    summary, log = Summary(), Conversation(MemoryStore(), "")
-    with suppress(*_UNREADABLE):
-        for entry in entries:
-            log.append(entry)
-            summary.steps += entry.kind == "reply"
-            if entry.kind in ("reply", "usage"):
-                summary.usage += records.load_usage(
-                    entry.data if entry.kind == "usage" else entry.data["usage"] or {}
-                )
-        summary.prompt = next((m.text for m in log.messages if m.role == "user" and not m.origin), "")
-        summary.status = _status(log)
-    return summary
-
-
-def _status(log: Conversation) -> str:
-    turn = log.turn
-    if turn.ending:
-        return str(turn.ending["status"])
-    if turn.approvals.keys() - turn.decisions.keys():
-        return Status.NEEDS_APPROVAL
-    if turn.step and any(call.id in turn.handed_over for call in turn.step.pending):
-        return Status.NEEDS_RESULTS
-    return "unfinished"
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def tokens(usage: Usage) -> str:
-    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+def tokens(usage: Usage, cost: float | None = None) -> str:
+    price = "" if cost is None else f", {dollars(cost)}"
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{price}"
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`is_prose` keeps its line breaks and wraps. Any other row is cut to one line."""
+    """`is_prose` keeps its line breaks and wraps. `is_exact` does not wrap. Others are cut to a line."""
 
     label: str
     text: str
     style: str = ""
     is_prose: bool = False
+    is_exact: bool = False
 
 
 class Timeline:
-    """Prints entries in order. `is_full` adds reasoning and extensions' entries, and shortens nothing."""
+    """Prints entries in order. `is_full` adds reasoning and extensions' entries, and shortens nothing.
 
-    def __init__(self, session: str, *, children: Collection[str], is_full: bool) -> None:
+    Each of `calls` is shown where it stands, with what was sent and what came back.
+    """
+
+    def __init__(
+        self, session: str, *, children: Collection[str], is_full: bool, calls: Iterable[Exchange] = ()
+    ) -> None:
         from rich.console import Console
 
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._session, self._children, self._is_full = session, children, is_full
         self._started: dict[str, float] = {}
         self._said = ""
+        self._calls = {call.position: call for call in calls}
+        self._sent = Request(messages=())
 
     def draw(self, entries: Sequence[Entry], inbox: Sequence[Entry]) -> None:
         summary, day = summarize(entries), None
         facts = [summary.status, counted(summary.steps, "step")]
-        facts += [tokens(summary.usage)] if summary.usage.total_tokens else []
+        facts += [tokens(summary.usage, summary.cost)] if summary.usage.total_tokens else []
         self._console.print(one_line(f"{self._session}: {', '.join(facts)}"), style="bold")
         for position, entry in enumerate(entries):
             moment = datetime.fromtimestamp(entry.time)
             if entry.kind == "turn" or moment.date() != day:
                 self._console.print("" if moment.date() == day else f"\n{moment:%Y-%m-%d}", style="dim")
                 day = moment.date()
-            self._print(f"{position:>5} {moment:%H:%M:%S}", entry)
+            self._print(f"{position:>5} {moment:%H:%M:%S}", entry, self._calls.get(position))
         if inbox:
             self._console.print("\nWaiting in the inbox", style="dim")
         for item in inbox:
             self._print(f"{datetime.fromtimestamp(item.time):%H:%M:%S}", item)
 
-    def _print(self, stamp: str, entry: Entry) -> None:
+    def _print(self, stamp: str, entry: Entry, call: Exchange | None = None) -> None:
         from rich.text import Text
 
         try:
-            rows = [(row, self._lines(row)) for row in self._rows(entry)]
-        except _UNREADABLE:
+            rows = [(row, self._lines(row)) for row in (*self._raw_rows(call), *self._rows(entry))]
+        except DAMAGE:
             row = Row("unreadable", f"{entry.kind} {json.dumps(entry.data)}", "red")
             rows = [(row, self._lines(row))]
         for row, lines in rows:
@@ -125,6 +98,8 @@ class Timeline:
         from rich.text import Text
 
         width = max(self._console.width - _GUTTER, 20)
+        if row.is_exact:
+            return inert(row.text).split("\n")
         if not (row.is_prose or self._is_full):
             text = Text(one_line(row.text, width))
             text.truncate(width, overflow="ellipsis")  # Some characters take two cells.
@@ -135,6 +110,25 @@ class Timeline:
         if not self._is_full and (len(lines) > _MOST_LINES or shown != row.text):
             return [*lines[: _MOST_LINES - 1], "… (--full shows the rest)"]
         return lines
+
+    def _raw_rows(self, call: Exchange | None) -> Iterator[Row]:
+        """What was the same in the request before is not printed again."""
+        if call is None or call.sent is None:
+            return
+        request, before = call.sent.request, self._sent
+        self._sent = request
+        for name, text in request_parts(request).items():
+            if text != request_parts(before).get(name):
+                yield Row("sent", f"{name}: {text}", "blue", is_exact=True)
+        same = shared_length(request.messages, before.messages)
+        if same:
+            yield Row("sent", f"the first {counted(same, 'message')} as before", "blue", is_exact=True)
+        for message in request.messages[same:]:
+            yield Row("sent", f"{message.role}: {verbatim(message)}", "blue", is_exact=True)
+        if call.reply:
+            yield Row("came back", verbatim(call.reply.message), "magenta", is_exact=True)
+        if call.error:
+            yield Row("came back", f"{type(call.error).__name__}: {call.error}", "red", is_exact=True)
 
     def _rows(self, entry: Entry) -> Iterator[Row]:
         data = entry.data
@@ -161,6 +155,13 @@ class Timeline:
                 )
             case "intervention":
                 yield Row("intervened", _joined(data["kind"], data["detail"]), "yellow")
+            case "run":
+                labels = [f"{key}={as_text(value)}" for key, value in data["metadata"].items()]
+                yield Row("agent", ", ".join([data["agent"], data["model"], *labels]), "dim")
+            case "failure":
+                yield Row(
+                    "failed", _joined(data["error"]["type"], data["error"]["message"]), "red", is_prose=True
+                )
             case "end":
                 yield from self._end_rows(entry)
             case _:
@@ -172,7 +173,7 @@ class Timeline:
         facts = [
             response.model,
             "" if seconds is None else _duration(seconds),
-            tokens(response.usage) if response.usage else "",
+            tokens(response.usage, cost_of(records.charges_in(entry))) if response.usage else "",
             {"length": "cut off", "filtered": "filtered"}.get(response.finish_reason, ""),
         ]
         yield Row("model", ", ".join(filter(None, facts)), "dim")
@@ -216,12 +217,15 @@ class Timeline:
             yield Row("answer", data["text"], is_prose=True)
 
     def _other_rows(self, entry: Entry) -> Iterator[Row]:
-        if entry.kind == "usage":
-            yield Row("side call", tokens(records.load_usage(entry.data)), "dim")
+        if charges := records.charges_in(entry):
+            usage = sum((charge.usage for charge in charges if charge.usage), Usage())
+            yield Row("side call", tokens(usage, cost_of(charges)), "dim")
         elif entry.kind == FORK:
             yield Row("forked", f"from {entry.data['from']} at entry {entry.data['at']}", "blue")
         # What the hardening counts at each step is noise; what it does shows as an intervention.
-        elif entry.kind not in ("turn", "step") and (self._is_full or not entry.kind.startswith("control.")):
+        elif entry.kind not in ("turn", "step", "call") and (
+            self._is_full or not entry.kind.startswith("control.")
+        ):
             yield Row("recorded", f"{entry.kind} {json.dumps(entry.data, ensure_ascii=False)}", "dim")
 
 

@@ -18,7 +18,7 @@ from surefoot.control.markup import defuse, sanitize
 from surefoot.control.progress import Following, Progress
 from surefoot.control.repair import hardened
 from surefoot.core import records
-from surefoot.core.context import Context
+from surefoot.core.context import Context, recorded
 from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, UnsupportedAnswer, require
 from surefoot.core.extension import Caveat, Continue, Deny, Step, Stop, Unfounded
 from surefoot.core.messages import ToolCall
@@ -33,6 +33,7 @@ from surefoot.evidence.ledger import Finding, Ledger, Offer
 
 _SYNTHESIS_TRIES = 2
 _MAX_RETRIES = 3
+_MAX_NUDGES = 2
 _WARNING = (
     "You are not making progress. {problem} Do not repeat that: "
     "try another way, or give your final answer from what you know."
@@ -123,7 +124,7 @@ class Control:
     def __init__(
         self,
         *,
-        max_nudges: int = 2,
+        max_nudges: int = _MAX_NUDGES,
         classifier: IntentClassifier | None = None,
         extractor: BufferExtractor | None = None,
         budget: Callable[..., StepBudget] = StepBudget,
@@ -152,6 +153,16 @@ class Control:
             max_retries=_MAX_RETRIES,
             synthesis_tries=_SYNTHESIS_TRIES,
         )
+        flags = {
+            "nudges": nudges,
+            "sanitize": sanitize,
+            "check_claims": check_claims,
+            "check_values": check_values,
+            "check_arguments": check_arguments,
+        }
+        self._switches: dict[str, Any] = {name: False for name, is_on in flags.items() if not is_on}
+        if max_nudges != _MAX_NUDGES:
+            self._switches["max_nudges"] = max_nudges
         self._sanitize = sanitize
         self._extractor = extractor or BufferExtractor(min_final_response_length=1)
         self._budget = budget
@@ -162,7 +173,7 @@ class Control:
 
     def wrap_model(self, context: Context, model: Model) -> Model:
         if self._stronger:
-            model = _Escalating(context, model, self._stronger)
+            model = _Escalating(context, model, recorded(context, self._stronger))
         return hardened(model, tools=lambda: context.tools, sanitize=self._sanitize)
 
     def gate(self, context: Context, call: ToolCall) -> Deny | Caveat | None:
@@ -339,6 +350,11 @@ def for_agent(control: Control, *, must_call: Sequence[str], escalate_to: Model 
     own = copy.copy(control)
     own._must_call, own._stronger = must_call, escalate_to
     return own
+
+
+def switches_of(control: Control) -> dict[str, Any]:
+    """The plain options that differ from their defaults."""
+    return control._switches
 
 
 def _offer(context: Context) -> Offer:

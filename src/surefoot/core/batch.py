@@ -14,7 +14,7 @@ from typing import Any
 from surefoot.core import records
 from surefoot.core.context import Context, RunState, ToolContext
 from surefoot.core.conversation import OpenStep
-from surefoot.core.errors import names_of, require
+from surefoot.core.errors import ConfigurationError, names_of, require
 from surefoot.core.events import ToolFinished, ToolStarted
 from surefoot.core.extension import Approve, Caveat, Deny, Pause, Unfounded, hooks, settle
 from surefoot.core.messages import ToolCall, ToolResult
@@ -24,6 +24,7 @@ from surefoot.core.signature import InvalidArguments
 from surefoot.core.tools import Tool, ToolOptions, check_arguments, invoke, preview_of
 
 OUTCOME_UNKNOWN = "It may have taken effect (outcome unknown). Check before you try it again."
+TOOL_LOGGER = "surefoot.tools"
 _MOST_NAMES = 40
 _PROBLEMS = {
     "cut_off": "The call was cut off before its end, so it did not run. Send it again, shorter if need be.",
@@ -237,7 +238,10 @@ class BatchRunner:
             if deadline.expired():
                 advice = "" if tool.read_only else f" {OUTCOME_UNKNOWN}"
                 return failure(call, "TimeoutError", f"No result after {seconds:g} s.{advice}")
-            logging.getLogger("surefoot").debug("Tool %s failed", call.name, exc_info=error)
+            # A ConfigurationError is how Surefoot's own tools tell the model of a mistake.
+            level = logging.DEBUG if isinstance(error, ConfigurationError) else logging.WARNING
+            what = "Tool %s raised %s in conversation %r", call.name, type(error).__name__, self._log.session
+            logging.getLogger(TOOL_LOGGER).log(level, *what, exc_info=error)
             return raised(call, error, hide=self._options.hide_errors)
 
 

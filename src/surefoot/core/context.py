@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from surefoot.core import records
 from surefoot.core.conversation import Conversation, V
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, ToolCall
 from surefoot.core.model import Model, Request, Response, Usage, complete
+from surefoot.core.money import Charge
+from surefoot.core.recording import Recorder
 from surefoot.core.result import Decision, Result, Status
 from surefoot.core.store import Entry, Store
 
@@ -32,6 +36,7 @@ class RunState:
     instructions: str = ""
     hide_errors: bool = False
     tools: Mapping[str, Tool] = field(default_factory=dict)
+    recorder: Recorder | None = None
 
 
 def extension_entry(kind: str, data: Mapping[str, Any]) -> Entry:
@@ -124,11 +129,10 @@ class Context:
 
     async def complete(self, request: Request, *, model: Model | None = None) -> Response:
         """Make a model call on the side, such as for a summary. Its usage counts towards the run's."""
-        model = model or self.model
+        model = recorded(self, model) if model and model is not self.model else self.model
         response = await complete(model, request)
-        if response.usage:
-            name = response.model or model.profile.name
-            self._conversation.add("usage", asdict(response.usage) | {"model": name})
+        name, provider = response.model or model.profile.name, records.provider_of(response, model.profile)
+        add_charges(self, [Charge(name, provider, response.usage, time.time(), response.cost)])
         return response
 
     def add_usage(self, usage: Usage) -> None:
@@ -143,11 +147,21 @@ class Context:
             text=text,
             session=self.session,
             usage=turn.usage,
-            usage_by_model=dict(turn.usage_by_model),
+            _charges=tuple(turn.charges),
             steps=turn.steps,
             interventions=list(turn.interventions),
             **fields,
         )
+
+
+def recorded(context: Context, model: Model) -> Model:
+    """A model besides the agent's own, whose calls belong in the run's record too."""
+    recorder = context._state.recorder
+    return recorder.watch(model) if recorder else model
+
+
+def add_charges(context: Context, charges: Sequence[Charge]) -> None:
+    context._conversation.add("charges", records.dump_charges(charges))
 
 
 class ToolContext(Context):

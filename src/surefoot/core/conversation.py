@@ -14,6 +14,7 @@ from surefoot.core.errors import StoreError
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, Opaque, ToolCall, ToolResult
 from surefoot.core.model import Response, Usage
+from surefoot.core.money import Charge
 from surefoot.core.result import ApprovalRequest, Decision
 from surefoot.core.store import ENTRY_VERSION, Entry, Store
 
@@ -55,13 +56,14 @@ class Turn:
     steps: int = 0
     called_tools: bool = False
     usage: Usage = field(default_factory=Usage)
-    usage_by_model: dict[str, Usage] = field(default_factory=dict)
+    charges: list[Charge] = field(default_factory=list)
     interventions: list[Intervention] = field(default_factory=list)
     approvals: dict[str, ApprovalRequest] = field(default_factory=dict)
     decisions: dict[str, Decision] = field(default_factory=dict)
     handed_over: set[str] = field(default_factory=set)
     step: OpenStep | None = None
     ending: Mapping[str, Any] | None = None
+    failure: Mapping[str, Any] | None = None  # The error that stopped it, until it is resumed.
 
 
 class Conversation:
@@ -104,14 +106,19 @@ class Conversation:
         if entry.version > ENTRY_VERSION:
             raise StoreError(f"A newer Surefoot wrote conversation {self.session!r}. Upgrade to open it.")
         with self._lock:
-            if apply := _APPLY.get(entry.kind):
-                try:
+            try:
+                self.turn.failure = entry.data["error"] if entry.kind == "failure" else None
+                if apply := _APPLY.get(entry.kind):
                     apply(self, entry.data)
-                except (AssertionError, KeyError, TypeError, ValueError) as error:
-                    raise StoreError(
-                        f"Entry {len(self.entries)} ({entry.kind}) of conversation {self.session!r} is "
-                        f"damaged: {error!r}. Fork the conversation before that entry, or start a new one."
-                    ) from error
+                for charge in records.charges_in(entry):
+                    self.turn.charges.append(charge)
+                    if charge.usage:
+                        self.turn.usage += charge.usage
+            except (AssertionError, KeyError, TypeError, ValueError) as error:
+                raise StoreError(
+                    f"Entry {len(self.entries)} ({entry.kind}) of conversation {self.session!r} is "
+                    f"damaged: {error!r}. Fork the conversation before that entry, or start a new one."
+                ) from error
             self.entries.append(entry)
 
     async def take_inbox(self) -> None:
@@ -131,6 +138,10 @@ class Conversation:
                 await self.store.append(self.session, unsaved, expected=self._stored, taken=taken)
                 self._stored += len(unsaved)
                 self._taken -= taken
+
+    async def store_alone(self, entry: Entry) -> None:
+        """Store an entry without the unsaved ones, which may be half done. Nothing may follow it here."""
+        await self.store.append(self.session, [entry], expected=self._stored)
 
     @property
     def is_saved(self) -> bool:
@@ -167,15 +178,6 @@ class Conversation:
         turn.steps += 1
         turn.called_tools |= bool(calls)
         turn.interventions += response.interventions
-        self._count(response.usage or Usage(), response.model)
-
-    def _on_usage(self, data: Mapping[str, Any]) -> None:
-        self._count(records.load_usage(data), data.get("model", ""))
-
-    def _count(self, usage: Usage, model: str) -> None:
-        by_model, name = self.turn.usage_by_model, model or "other"
-        self.turn.usage += usage
-        by_model[name] = by_model[name] + usage if name in by_model else usage
 
     def _on_approval(self, data: Mapping[str, Any]) -> None:
         assert self.turn.step

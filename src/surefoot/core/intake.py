@@ -11,6 +11,7 @@ from surefoot.core.batch import OUTCOME_UNKNOWN, failure, raised, success
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import require
 from surefoot.core.messages import Message, Part, Text
+from surefoot.core.recording import introduce
 from surefoot.core.result import Decision
 
 Prompt: TypeAlias = str | Message | Sequence[str | Part]
@@ -35,6 +36,7 @@ async def receive(
     *,
     is_repeatable: bool,
     hide_errors: bool,
+    about: Mapping[str, Any] | None = None,
 ) -> None:
     require(
         prompt is None or is_repeatable or not (decisions or results),
@@ -48,6 +50,8 @@ async def receive(
         )
     elif not (is_repeatable and log.messages and log.messages[log.turn.start] == prompt):
         _begin_turn(log, prompt)
+    if about and log.turn.ending is None:
+        introduce(log, about)
     await log.flush()
 
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from surefoot.core import records
 from surefoot.core.batch import BatchRunner
 from surefoot.core.context import Context, RunState
-from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, SurefootError, require
+from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, StoreError, SurefootError, require
 from surefoot.core.events import Intervention, Retraction, StepStarted, TextDelta
 from surefoot.core.extension import Continue, Step, Stop, hooks, settle
 from surefoot.core.messages import Message, ToolCall, new_id
 from surefoot.core.model import ModelEvent, Request, Response, Settings, complete, load
+from surefoot.core.recording import Recorder, dump_failure
 from surefoot.core.result import HelpRequest, Result, Status
+from surefoot.core.store import Entry
 from surefoot.core.tools import Tool, ToolOptions, toolbox
 
 MAX_FAILURES_IN_A_ROW = 12  # Failed calls are not steps, so they need a bound of their own.
@@ -29,6 +32,7 @@ class Setup:
     tools: Mapping[str, Tool]
     tool_options: ToolOptions
     extensions: Sequence[Any]
+    record_raw: bool
 
 
 class Loop:
@@ -47,6 +51,9 @@ class Loop:
         ]
         self._shown = 0  # Characters of the current reply that went out as deltas.
         self._shown_answer: str | None = None
+        self._recorder = Recorder(self._log, lambda: (state.instructions, state.tools))
+        if setup.record_raw:
+            state.recorder, state.model = self._recorder, self._recorder.watch(state.model)
         for wrap in reversed(hooks(setup.extensions, "wrap_model")):
             state.model = wrap(self._context, state.model)
 
@@ -61,9 +68,17 @@ class Loop:
             proceed = functools.partial(wrap, self._context, proceed)
         try:
             result = await proceed()
-        except (ModelError, PolicyError):
+        except (ModelError, PolicyError) as error:
+            self._log.add("failure", {"error": dump_failure(error)})
             await self._log.flush()
             raise
+        except Exception as error:
+            if not isinstance(error, StoreError) and self._log.turn.ending is None:
+                with suppress(StoreError):  # It must not hide what ended the run.
+                    await self._log.store_alone(Entry("failure", {"error": dump_failure(error)}))
+            raise
+        if result and result.error and self._log.turn.ending is None:
+            self._log.add("failure", {"error": dump_failure(result.error)})
         await self._log.flush()
         if result and result.status not in (Status.NEEDS_APPROVAL, Status.NEEDS_RESULTS):
             self._show(result.text)
@@ -137,7 +152,8 @@ class Loop:
 
         began = time.monotonic()
         try:
-            response = await complete(self._state.model, request, on_event=forward)
+            with self._recorder.step() as record:
+                response = await complete(self._state.model, request, on_event=forward)
         except Exception as error:
             self._retract()
             for intervention in interventions:
@@ -149,6 +165,9 @@ class Loop:
             self._shown_answer = response.text
         reply = records.dump_response(_with_unique_ids(response, self._log.call_ids))
         reply["model"] = response.model or self._state.model.profile.name
+        if response.usage and not response.message.origin:
+            reply["provider"] = self._state.model.profile.provider
+        record(response)
         self._log.add("reply", reply | {"seconds": round(time.monotonic() - began, 3)})
         await self._log.flush()
 

@@ -122,13 +122,17 @@ class Usage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Response:
-    """A whole reply. `usage` is `None` when the provider reported none."""
+    """A whole reply. `usage` is `None` when the provider reported none.
+
+    `cost` is in US dollars, where the provider or the profile's `price` gives it.
+    """
 
     message: Message
     finish_reason: FinishReason = "stop"
     usage: Usage | None = None
     model: str = ""
     interventions: tuple[Intervention, ...] = ()
+    cost: float | None = None
 
     @property
     def text(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -20,8 +20,10 @@ from surefoot.core.messages import (
     ToolCall,
     ToolResult,
 )
-from surefoot.core.model import Response, Usage
+from surefoot.core.model import Profile, Response, Usage
+from surefoot.core.money import Charge
 from surefoot.core.result import Evidence
+from surefoot.core.store import Entry
 
 _PARTS: dict[str, type[Part]] = {
     "text": Text,
@@ -69,7 +71,7 @@ def dump_response(response: Response) -> dict[str, Any]:
         "usage": usage and {name: getattr(usage, name) for name in Usage.__slots__},
         "model": response.model,
         "interventions": [asdict(item) for item in response.interventions],
-    }
+    } | ({} if response.cost is None else {"cost": response.cost})
 
 
 def load_response(data: Mapping[str, Any]) -> Response:
@@ -79,12 +81,43 @@ def load_response(data: Mapping[str, Any]) -> Response:
         usage=data["usage"] and Usage(**data["usage"]),
         model=data["model"],
         interventions=tuple(Intervention(**item) for item in data["interventions"]),
+        cost=data.get("cost"),
     )
 
 
-def load_usage(data: Mapping[str, Any]) -> Usage:
-    """A `usage` entry may name its model beside the counts."""
-    return Usage(**{key: count for key, count in data.items() if key != "model"})
+def provider_of(response: Response, profile: Profile) -> str:
+    """After a fallback, only the reply knows who gave it."""
+    return (response.message.origin or profile.provider).partition(":")[0]
+
+
+def dump_charges(charges: Sequence[Charge]) -> dict[str, Any]:
+    """The data of a `charges` entry, for calls that are no step of this conversation."""
+    calls = [
+        {
+            "model": charge.model,
+            "provider": charge.provider,
+            "usage": charge.usage and asdict(charge.usage),
+            "cost": charge.stated,
+        }
+        for charge in charges
+    ]
+    return {"calls": calls}
+
+
+def charges_in(entry: Entry) -> list[Charge]:
+    """The model calls that an entry pays for."""
+    data = entry.data
+    if entry.kind == "reply":
+        provider = data.get("provider") or (data["message"].get("origin") or "").partition(":")[0]
+        return [_load_charge(data, provider, entry.time)]
+    if entry.kind == "charges":
+        return [_load_charge(call, call["provider"], entry.time) for call in data["calls"]]
+    return [Charge("other", "", Usage(**data), entry.time)] if entry.kind == "usage" else []
+
+
+def _load_charge(data: Mapping[str, Any], provider: str, time: float) -> Charge:
+    usage = data["usage"] and Usage(**data["usage"])
+    return Charge(data["model"] or "other", provider, usage, time, data.get("cost"))
 
 
 def dump_evidence(evidence: Evidence) -> dict[str, Any]:

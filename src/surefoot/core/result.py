@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
+from surefoot.core import money
 from surefoot.core.errors import RunIncomplete, SurefootError, require
 from surefoot.core.events import Intervention
 from surefoot.core.messages import ToolCall
@@ -135,7 +136,23 @@ class Result:
     help: HelpRequest | None = None
     error: SurefootError | None = None
     evidence: list[Evidence] = field(default_factory=list)
-    usage_by_model: dict[str, Usage] = field(default_factory=dict)
+    _charges: Sequence[money.Charge] = field(default=(), repr=False, compare=False)
+
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        usages: dict[str, Usage] = {}
+        for charge in self._charges:
+            usages[charge.model] = usages.get(charge.model, Usage()) + (charge.usage or Usage())
+        return usages
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, with sub-agents and side calls. It is `None` if any call's price is unknown."""
+        return money.cost_of(self._charges)
+
+    @property
+    def cost_by_model(self) -> dict[str, float | None]:
+        return money.cost_by_model(self._charges)
 
     @property
     def public_text(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -75,7 +76,8 @@ def dump_result(result: Result, *, has_ended: bool) -> dict[str, Any]:
         "text": result.text,
         "output": to_jsonable_python(result.output, fallback=str, inf_nan_mode="strings"),
         "usage": asdict(result.usage),
-        "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
+        "charges": records.dump_charges(result._charges),
+        "time": time.time(),
         "evidence": [records.dump_evidence(item) for item in result.evidence],
         "steps": result.steps,
         "interventions": [asdict(item) for item in result.interventions],
@@ -93,13 +95,14 @@ def load_result(outcome: Mapping[str, Any], session: str) -> Result:
     """Raises the error of a run that has no result."""
     if outcome["status"] == "error":
         raise records.load_error(outcome["error"])
+    charges = Entry("charges", outcome.get("charges", {"calls": []}), time=outcome.get("time", 0.0))
     return Result(
         status=Status(outcome["status"]),
         text=outcome["text"],
         session=session,
         output=outcome["output"],
         usage=Usage(**outcome["usage"]),
-        usage_by_model={name: Usage(**usage) for name, usage in outcome.get("usage_by_model", {}).items()},
+        _charges=records.charges_in(charges),
         evidence=[records.load_evidence(item) for item in outcome.get("evidence", ())],
         steps=outcome["steps"],
         interventions=[Intervention(**item) for item in outcome["interventions"]],

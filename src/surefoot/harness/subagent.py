@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from typing import Any, Protocol
 
 from surefoot.core import ApprovalRequired, Decision, Entry, Store, StoreError, Usage, records
-from surefoot.core.context import ToolContext
+from surefoot.core.context import ToolContext, add_charges
 from surefoot.core.errors import require
 from surefoot.core.result import Result, Status
 from surefoot.core.tools import Tool
@@ -43,13 +43,13 @@ class _Calls:
 
     def __init__(self) -> None:
         self.started: dict[str, Any] = {}
-        self.counted: dict[str, Mapping[str, int]] = {}
+        self.counted: dict[str, Mapping[str, Any]] = {}
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == "start":
             self.started.setdefault(entry.data["call_id"], entry.time)
         elif entry.kind == _COUNTED:
-            self.counted[entry.data["call_id"]] = entry.data["usage"]
+            self.counted[entry.data["call_id"]] = entry.data
 
 
 def delegate(
@@ -140,15 +140,16 @@ def _fitting(name: str) -> str:
 
 def _count(context: ToolContext, entries: Sequence[Entry]) -> None:
     """Add what the caller has not counted yet. The two entries are stored together or not at all."""
-    spent = [
-        e.data["usage"] if e.kind == "reply" else e.data for e in entries if e.kind in ("reply", "usage")
-    ]
-    total = asdict(sum((records.load_usage(usage) for usage in spent if usage), Usage()))
-    counted = context.view(_Calls).counted.get(context.call.id, {})
-    new = {kind: tokens - counted.get(kind, 0) for kind, tokens in total.items()}
-    if any(new.values()):
-        context.add_usage(Usage(**new))
-        context.record(_COUNTED, {"call_id": context.call.id, "usage": total})
+    charges = [charge for entry in entries for charge in records.charges_in(entry)]
+    sums = list(itertools.accumulate((charge.usage or Usage() for charge in charges), initial=Usage()))
+    counted = context.view(_Calls).counted.get(context.call.id, {"calls": 0})
+    if (done := counted.get("calls")) is None:  # An earlier release counted only tokens.
+        done = sum(usage.total_tokens <= Usage(**counted["usage"]).total_tokens for usage in sums[1:])
+    if charges[done:]:
+        add_charges(context, charges[done:])
+        context.record(
+            _COUNTED, {"call_id": context.call.id, "usage": asdict(sums[-1]), "calls": len(charges)}
+        )
 
 
 def _report(name: str, result: Result) -> Any:

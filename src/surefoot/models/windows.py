@@ -6,16 +6,7 @@ import asyncio
 import re
 
 from surefoot.core.model import Profile
-
-# Our providers under the library's ids. A server that the user runs has the window that it was started with.
-LISTED_PROVIDERS = {
-    **{name: name for name in ("anthropic", "azure", "cerebras", "deepseek", "groq", "mistral", "openai")},
-    **{name: name for name in ("openrouter", "perplexity", "together")},
-    "bedrock": "aws",
-    "gemini": "google",
-    "vertex": "google",
-    "xai": "x-ai",
-}
+from surefoot.core.money import LISTED_PROVIDERS
 
 _found: dict[tuple[str, str], int | None] = {}
 

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from surefoot.core.errors import StoreError
-from surefoot.core.store import Entry
+from surefoot.core.store import Entry, SessionInfo
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _LAST_TIME = 253_402_000_000  # Late in the year 9999, where dates end.
@@ -27,6 +27,10 @@ def load_entry(fields: Any) -> Entry:
             if 0 <= time < _LAST_TIME:
                 return Entry(kind, data, time=time, version=version)
     raise ValueError('an entry needs a "kind", a "time" in seconds since 1970, a "version" and "data"')
+
+
+def load_info(name: bytes, length: int, created: float, updated: float) -> SessionInfo:
+    return SessionInfo(session=from_bytes(name), length=length, created=created, updated=updated)
 
 
 def to_bytes(text: str) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from surefoot.core.errors import ConflictError, StoreError, require
-from surefoot.core.store import Entry, SessionInfo, Store
+from surefoot.core.store import Entry, Store
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Snapshot:
 def children(session: str, entries: Iterable[Entry], names: Collection[str]) -> list[str]:
     """The log decides, not the slash: "team/billing" is no part of "team" unless a call has that id."""
     found = []
-    for call_id in _call_ids(entries):
+    for call_id in call_ids(entries):
         name, attempt = f"{session}/{call_id}", 1
         while name in names:  # A sub-agent that finds its name taken adds "~2", "~3" and so on.
             found.append(name)
@@ -30,7 +30,7 @@ def children(session: str, entries: Iterable[Entry], names: Collection[str]) -> 
     return list(dict.fromkeys(found))
 
 
-def _call_ids(entries: Iterable[Entry]) -> Iterator[str]:
+def call_ids(entries: Iterable[Entry]) -> Iterator[str]:
     for entry in entries:
         match entry.kind, entry.data:
             case "reply", {"message": {"parts": [*parts]}}:
@@ -42,17 +42,6 @@ def _call_ids(entries: Iterable[Entry]) -> Iterator[str]:
 
 async def stored_names(store: Store) -> set[str]:
     return {info.session for info in await store.sessions()}
-
-
-async def top_level(store: Store) -> list[SessionInfo]:
-    """The conversations that are no sub-agent's, most recently updated first."""
-    infos = await store.sessions()
-    names = {info.session for info in infos}
-    hidden: set[str] = set()
-    for parent in names & {name.rpartition("/")[0] for name in names}:
-        with suppress(StoreError):  # A damaged conversation must not hide the rest.
-            hidden.update(children(parent, await store.read(parent), names))
-    return [info for info in infos if info.session not in hidden]
 
 
 async def snapshot(store: Store, session: str) -> Snapshot:

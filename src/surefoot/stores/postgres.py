@@ -10,7 +10,7 @@ from uuid import UUID, uuid4
 
 from surefoot.core.errors import StoreError, require
 from surefoot.core.store import Entry, SessionInfo, check_position
-from surefoot.stores import codec
+from surefoot.stores import codec, marks
 from surefoot.stores.postgres_pool import Pool
 
 _MAX_WRITE = 500_000_000  # Bytes. The server drops a connection that sends 1 GB at once.
@@ -27,6 +27,16 @@ SELECT {_SIZE_AND_BODY}, length, position FROM surefoot_sessions LEFT JOIN (
     FROM surefoot_log WHERE session = %s AND position >= %s AND position < %s::bigint + 1000
 ) AS page ON before < {_SMALL} WHERE id = %s ORDER BY position
 """
+_APPEND = (
+    "CALL surefoot_append(%(id)s, %(token)s, %(name)b, %(bodies)b, %(first)s, %(last)s, "
+    "%(expected)s, %(taken)s, {} NULL)"
+)
+_MARKS = "%(gained)s::bigint[], %(lost)s::bigint[],"
+_MARKED = f"EXISTS (SELECT FROM surefoot_marks WHERE session = id AND mark IN (%s, {marks.ANYTHING}))"
+_HOLDS = """(strpos(lower(encode(name, 'escape') COLLATE "C"), encode(%b, 'escape')) > 0 OR EXISTS (
+    SELECT FROM surefoot_log
+    WHERE session = id AND strpos(lower(encode(body, 'escape') COLLATE "C"), encode(%b, 'escape')) > 0
+))"""
 
 
 class PostgresStore:
@@ -64,10 +74,22 @@ class PostgresStore:
 
     async def append(self, session: str, entries: Sequence[Entry], *, expected: int, taken: int = 0) -> None:
         bodies = [codec.encode(entry) for entry in entries]
-        times = (float(entries[0].time), float(entries[-1].time)) if entries else (0.0, 0.0)
+        gained, lost = marks.changes(entries, is_first=not expected)
+        values = {
+            "id": _key(session),
+            "token": uuid4(),
+            "name": codec.to_bytes(session),
+            "bodies": bodies,
+            "first": float(entries[0].time) if entries else 0.0,
+            "last": float(entries[-1].time) if entries else 0.0,
+            "expected": expected,
+            "taken": taken,
+            "gained": gained,
+            "lost": lost,
+        }
         [(found,)] = await self._pool.run(
-            "CALL surefoot_append(%s, %s, %b, %b, %s, %s, %s, %s, NULL)",
-            (_key(session), uuid4(), codec.to_bytes(session), bodies, *times, expected, taken),
+            lambda: _APPEND.format(_MARKS if self._pool.has_index else ""),
+            values,
             size=_size(bodies),
             is_write=True,
         )
@@ -83,10 +105,28 @@ class PostgresStore:
 
     async def sessions(self) -> Sequence[SessionInfo]:
         query = "SELECT name, length, created, updated FROM surefoot_sessions ORDER BY updated DESC, name"
-        return [
-            SessionInfo(session=codec.from_bytes(name), length=length, created=created, updated=updated)
-            for name, length, created, updated in await self._pool.run(query)
-        ]
+        return [codec.load_info(*row) for row in await self._pool.run(query)]
+
+    async def _probe(self, probe: marks.Probe) -> list[SessionInfo] | None:
+        """For `Finder`. `None` if the database has no index yet."""
+        if self._pool.has_index is None:
+            await self._pool.run("SELECT")
+        if not self._pool.has_index:
+            return None
+        tests: list[tuple[object, ...]] = [("updated >= %s AND updated < %s", probe.since, probe.until)]
+        if after := probe.after:
+            tests.append(("(updated, id) < (%s, %s)", after.updated, _key(after.session)))
+        tests += [(_MARKED, mark) for mark in probe.marks]
+        if probe.needle:
+            tests.append((_HOLDS, *[codec.to_bytes(probe.needle.lower())] * 2))
+        where = " AND ".join(str(test[0]) for test in tests)
+        rows = await self._pool.run(
+            f"SELECT name, length, created, updated FROM surefoot_sessions WHERE {where} "
+            "ORDER BY updated DESC, id DESC LIMIT %s",
+            [*(value for test in tests for value in test[1:]), probe.limit],
+            size=_MAX_WRITE if probe.needle else 0,  # It may have to read everything.
+        )
+        return [codec.load_info(*row) for row in rows]
 
     async def delete(self, session: str) -> None:
         await self._pool.run("CALL surefoot_delete(%s)", (_key(session),), is_write=True)

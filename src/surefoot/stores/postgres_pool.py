@@ -15,7 +15,7 @@ import socket
 import time
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -111,16 +111,25 @@ class Pool:
         self._size, self._timeout = size, timeout
         self._idle: dict[int, deque[_Link]] = defaultdict(deque)  # By process id, for forks.
         self._slots: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
+        self.has_index: bool | None = None  # Until the first connection.
         self._has_connected = False
         self._outage: str | None = None
 
     async def run(
-        self, query: str, values: Sequence[object] = (), *, size: int = 0, is_write: bool = False
+        self,
+        query: str | Callable[[], str],
+        values: Sequence[object] | Mapping[str, object] = (),
+        *,
+        size: int = 0,
+        is_write: bool = False,
     ) -> list[Any]:
-        """The rows of a statement that is safe to repeat. It gets more time to move `size` bytes."""
+        """The rows of a statement that is safe to repeat. It gets more time to move `size` bytes.
+
+        A statement that depends on `has_index` comes from a function, which is called once that is known.
+        """
 
         def work(db: Connection[Any]) -> list[Any]:
-            cursor = db.execute(query, values, binary=True)
+            cursor = db.execute(query() if callable(query) else query, values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
         deadline, pause = time.monotonic() + self._timeout, 0.0
@@ -195,7 +204,7 @@ class Pool:
         is_reusable = False
         try:
             if is_new:
-                await link.run_or_cut(prepare)
+                self.has_index = await link.run_or_cut(prepare)
             result = await (to_the_end(lambda: work(db)) if is_write else link.run_or_cut(work))
             self._outage, is_reusable = None, not link.is_cut and len(idle) < self._size
             return result

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from surefoot.core.errors import StoreError
+from surefoot.stores.marks import ANYTHING
 
 APPLICATION_ID = int.from_bytes(b"Sure")
 FORMAT = 1
@@ -26,6 +27,19 @@ _TABLES = (
         PRIMARY KEY (session, position)) WITHOUT ROWID""",
     "CREATE TABLE inbox (name BLOB, body INTEGER, PRIMARY KEY (name, body)) WITHOUT ROWID",
     "CREATE TABLE waste AS SELECT 0 AS bytes",  # Blanked since the file was last compacted.
+)
+
+# The index is added by the first write, and leaves the format as it is: earlier releases can still share the
+# file. They add to `log` before they update `sessions`, by which a trigger knows that marks are missing.
+_INDEX = (
+    "CREATE TABLE marks (session INTEGER, mark INTEGER, PRIMARY KEY (session, mark)) WITHOUT ROWID",
+    f"INSERT INTO marks SELECT id, {ANYTHING} FROM sessions",
+    "CREATE INDEX by_mark ON marks (mark)",
+    "CREATE INDEX by_time ON sessions (updated)",
+    f"""CREATE TRIGGER unmarked AFTER UPDATE ON sessions
+        WHEN EXISTS (SELECT 1 FROM log WHERE session = OLD.id AND position = OLD.length)
+        BEGIN INSERT OR IGNORE INTO marks VALUES (OLD.id, {ANYTHING}); END""",
+    "CREATE TRIGGER deleted AFTER DELETE ON sessions BEGIN DELETE FROM marks WHERE session = OLD.id; END",
 )
 
 # Closing any descriptor of a file drops all of this process's locks on it, SQLite's included.
@@ -58,6 +72,15 @@ def connect(path: Path, *, create: bool, fsync: bool) -> sqlite3.Connection | No
             _set_up(connection, path)
         cleanup.pop_all()
         return connection
+
+
+def has_index(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'marks'").fetchall())
+
+
+def add_index(connection: sqlite3.Connection) -> None:
+    for statement in _INDEX:
+        connection.execute(statement)
 
 
 def _create_privately(path: Path) -> None:

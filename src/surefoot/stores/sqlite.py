@@ -14,13 +14,14 @@ from zlib import crc32
 
 from surefoot.core.errors import StoreError, require
 from surefoot.core.store import Entry, SessionInfo, check_position
-from surefoot.stores import codec
+from surefoot.stores import codec, marks, schema
 from surefoot.stores.database import Busy, Database
-from surefoot.stores.schema import DAMAGED
 
 _QUICK_BYTES = 256 << 10  # The most that is read or written in one go on the event loop.
 _COMMIT_BYTES = 16 << 10  # About what the smallest commit adds to the WAL.
 _CHECKPOINT_BYTES = 8 << 20
+_RARE = 1000  # A search starts from a mark that fewer conversations have. Otherwise it goes back in time.
+_MARKED = f"FROM marks WHERE mark IN (?, {marks.ANYTHING})"
 
 
 class SQLiteStore:
@@ -54,23 +55,31 @@ class SQLiteStore:
 
     async def append(self, session: str, entries: Sequence[Entry], *, expected: int, taken: int = 0) -> None:
         name, bodies = codec.to_bytes(session), [codec.encode(entry) for entry in entries]
+        gained, lost = marks.changes(entries, is_first=not expected)
 
         def work(db: Connection) -> None:
             db.execute("BEGIN IMMEDIATE")
             key, length = _find(db, name)
             check_position(session, length, expected)
+            if (gained or lost) and not schema.has_index(db):
+                schema.add_index(db)
             if entries:
                 if key is None:
                     key = db.execute(
                         "INSERT INTO sessions VALUES (NULL, ?, 0, ?, 0)", (name, entries[0].time)
                     ).lastrowid
+                db.execute(  # Before `log`: see the trigger in schema.py.
+                    "UPDATE sessions SET length = ?, updated = ? WHERE id = ?",
+                    (length + len(entries), entries[-1].time, key),
+                )
                 db.executemany(
                     "INSERT INTO log VALUES (?, ?, ?)",
                     [(key, position, _add(db, body)) for position, body in enumerate(bodies, length)],
                 )
-                db.execute(
-                    "UPDATE sessions SET length = ?, updated = ? WHERE id = ?",
-                    (length + len(entries), entries[-1].time, key),
+            if entries and (gained or lost):
+                db.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", [(key, mark) for mark in gained])
+                db.executemany(
+                    "DELETE FROM marks WHERE session = ? AND mark = ?", [(key, mark) for mark in lost]
                 )
             if taken:
                 _drop_items(db, name, taken)
@@ -95,10 +104,11 @@ class SQLiteStore:
     async def sessions(self) -> Sequence[SessionInfo]:
         query = "SELECT name, length, created, updated FROM sessions ORDER BY updated DESC, id"
         rows = await self._database.run(lambda db: db.execute(query).fetchall(), is_slow=True)
-        return [
-            SessionInfo(session=codec.from_bytes(name), length=length, created=created, updated=updated)
-            for name, length, created, updated in rows or ()
-        ]
+        return [codec.load_info(*row) for row in rows or ()]
+
+    async def _probe(self, probe: marks.Probe) -> list[SessionInfo] | None:
+        """For `Finder`. `None` if the file has no index yet."""
+        return await self._database.run(partial(_probe, probe), is_slow=True)
 
     async def delete(self, session: str) -> None:
         """Forget a conversation and its inbox, and erase their content from the files."""
@@ -164,11 +174,38 @@ class SQLiteStore:
         return codec.decode(body)
 
     def _damaged(self, session: str) -> StoreError:
-        return StoreError(f"Cannot read conversation {session!r} in {self.path}. {DAMAGED}")
+        return StoreError(f"Cannot read conversation {session!r} in {self.path}. {schema.DAMAGED}")
 
 
 def _find(db: Connection, name: bytes) -> tuple[int | None, int]:
     return db.execute("SELECT id, length FROM sessions WHERE name = ?", (name,)).fetchone() or (None, 0)
+
+
+def _probe(probe: marks.Probe, db: Connection) -> list[SessionInfo] | None:
+    if not schema.has_index(db):
+        return None
+    tests: list[tuple[object, ...]] = [("updated >= ? AND updated < ?", probe.since, probe.until)]
+    if after := probe.after:
+        key, _ = _find(db, codec.to_bytes(after.session))
+        tests.append(("(updated, id) < (?, ?)", after.updated, key or 0))
+    source = "sessions INDEXED BY by_time"
+    for mark in probe.marks:
+        if db.execute(f"SELECT 1 {_MARKED} LIMIT 1 OFFSET {_RARE}", (mark,)).fetchall():
+            tests.append((f"EXISTS (SELECT 1 {_MARKED} AND session = sessions.id)", mark))
+        else:
+            source = "sessions NOT INDEXED"
+            tests.append((f"id IN (SELECT session {_MARKED})", mark))
+    if probe.needle:
+        bodies = "SELECT 1 FROM log JOIN bodies ON bodies.id = body WHERE session = sessions.id"
+        holds = f"(CAST(name AS TEXT) LIKE ? OR EXISTS ({bodies} AND CAST(json AS TEXT) LIKE ?))"
+        tests.append((holds, *[f"%{probe.needle}%"] * 2))
+    where = " AND ".join(str(test[0]) for test in tests)
+    rows = db.execute(
+        f"SELECT name, length, created, updated FROM {source} WHERE {where} "
+        "ORDER BY updated DESC, id DESC LIMIT ?",
+        [*(value for test in tests for value in test[1:]), probe.limit],
+    )
+    return [codec.load_info(*row) for row in rows]
 
 
 def _add(db: Connection, body: bytes) -> int | None:

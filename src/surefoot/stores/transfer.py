@@ -11,6 +11,7 @@ from typing import Any
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import StoreError, require
 from surefoot.core.store import ENTRY_VERSION, Store
+from surefoot.stores import shapes
 from surefoot.stores.codec import dump_entry, load_entry
 from surefoot.stores.family import Snapshot, read_family, write_family
 
@@ -53,12 +54,7 @@ async def import_session(store: Store, export: str | bytes, *, session: str | No
                 raise ValueError('"sub" must begin with a slash')
             if suffix not in logs:
                 logs[suffix], family[suffix] = Conversation(store, name + suffix), Snapshot()
-            try:
-                logs[suffix].append(entry)
-            except StoreError as error:
-                is_misplaced = isinstance(error.__cause__, AssertionError)
-                cause = "no reply with calls precedes it" if is_misplaced else repr(error.__cause__ or error)
-                raise ValueError(f"this is no valid {entry.kind!r} entry ({cause})") from error
+            shapes.check(entry, logs[suffix])
             (family[suffix].inbox if fields.get("inbox") else family[suffix].entries).append(entry)
     if count != len(lines) - 1 or "" not in logs:
         raise StoreError(

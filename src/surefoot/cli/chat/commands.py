@@ -13,8 +13,9 @@ from surefoot.cli import terminal
 from surefoot.cli.chat.state import Chat
 from surefoot.cli.chat.view import todo_rows
 from surefoot.cli.credentials import provider_of
-from surefoot.cli.timeline import counted, summarize, tokens
+from surefoot.cli.timeline import counted, tokens
 from surefoot.core.errors import require
+from surefoot.core.inspection import summarize
 from surefoot.core.messages import new_id
 from surefoot.core.threads import run_blocking
 from surefoot.harness import Modes

@@ -14,6 +14,7 @@ from dataclasses import replace
 from surefoot.control.coaching.afresh import Afresh
 from surefoot.control.coaching.choosing import Choosing
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Usage
+from surefoot.core.money import total
 from surefoot.core.tools import Tool
 
 
@@ -37,7 +38,7 @@ class Coached(ModelWrapper):
     async def _coach(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         profile = self.model.profile
         step = (Afresh if profile.coached == "afresh" else Choosing)(request, profile, self._tools())
-        usage = None
+        usage, costs = None, []
         while True:  # Each round rules a choice out, and the last has no tools.
             asked, reader = step.ask()
             async with aclosing(self.model.stream(asked)) as events:
@@ -48,9 +49,10 @@ class Coached(ModelWrapper):
                 return
             if spent := reader.response.usage:
                 usage = (usage or Usage()) + spent
+            costs.append(reader.response.cost)
             response, note = step.review(reader.response)
             if note:
                 yield note
             if response:
-                yield replace(response, usage=usage)
+                yield replace(response, usage=usage, cost=total(costs))
                 return
