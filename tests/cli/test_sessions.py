@@ -13,6 +13,7 @@ from surefoot.cli.storage import default_store
 from surefoot.core import Entry, StoreError
 from surefoot.harness import FileMemory
 from surefoot.testing import ScriptedModel
+from tests.support import finding
 from tests.support.command import surefoot
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m[bold]x[/oops] :smile:"
@@ -59,6 +60,63 @@ def test_list(ticket):
     assert row[:1] + row[3:] == ["ticket-42", "needs_approval", "5", "Refund order 17."]
     (fields,) = json.loads(sessions("list", "--json"))
     assert (fields["status"], fields["steps"], fields["usage"]["input_tokens"]) == ("needs_approval", 5, 600)
+
+
+def test_list_filters(folder):
+    asyncio.run(finding.fill(default_store()))
+    assert names("--status", "failed") == ["refused"]
+    assert (
+        names("--tool-error") == names("--failed-tool", "crash") == names("--text", "on fire") == ["crashed"]
+    )
+    assert names("--intervention", "nudge", "--since", "1h", "--model", "scripted") == ["nudged"]
+    assert names("--agent", "billing", "--metadata", "tenant=7") == ["crashed"]
+    assert names("--until", "2001-01-01") == ["killed"]
+    (row,) = json.loads(sessions("list", "--json", "--status", "failed"))
+    assert (row["error"], row["agent"], row["cost"]) == ("The key was refused.", "agent", None)
+    assert "AuthenticationError: The key was refused." in sessions("show", "refused")
+    for flags, remedy in [
+        ("--status fail", "one of"),
+        ("--since noon", "12h"),
+        ("--metadata x", "KEY=VALUE"),
+    ]:
+        done = surefoot("sessions", "list", *flags.split(), cwd=folder)
+        assert (done.returncode, remedy in done.stderr) == (2, True)
+
+
+def test_a_mended_run_shows_raw_and_replays(folder):
+    as_text = '<tool_call>{"name": "crash", "arguments": {}}</tool_call>'
+    model = ScriptedModel(as_text, f"<think>{HOSTILE}</think>It failed.")
+    Agent(model, tools=[finding.crash], instructions="Be brief.", store=default_store()).run_sync(
+        "Go.", session="s"
+    )
+    assert as_text not in sessions("show", "s")
+    raw = sessions("show", "s", "--raw")
+    assert (as_text in raw, raw.count("Be brief."), raw.count("Always fails."), "\x1b" in raw) == (
+        True,
+        1,
+        1,
+        False,
+    )
+    first, second = json.loads(sessions("show", "s", "--raw", "--json"))["calls"]
+    assert (first["reply"]["parts"][0]["text"], len(second["request"]["messages"])) == (as_text, 3)
+
+    done = surefoot("replay", "s", cwd=folder)
+    assert (done.returncode, "call_recovered" in done.stdout, "No difference." in done.stdout) == (
+        0,
+        True,
+        True,
+    )
+    export = sessions("export", "s").replace("markup_removed", "nudge")
+    assert (
+        surefoot("sessions", "import", "-", "--as", "old", cwd=folder, input=export.encode()).returncode == 0
+    )
+    done = surefoot("replay", "old", cwd=folder)
+    assert (done.returncode, "Step 2 draws markup_removed, and had drawn nudge." in done.stdout) == (1, True)
+
+
+def test_a_released_conversation_replays_as_far_as_it_can(ticket, folder):
+    done = surefoot("replay", "ticket-42", cwd=folder)
+    assert (done.returncode, "no record" in done.stderr) == (0, True), done.stdout
 
 
 def test_show_draws_the_run_in_order(ticket):

@@ -22,6 +22,7 @@ from surefoot.stores import (
     postgres_pool,
 )
 from surefoot.testing import ScriptedModel, check_store
+from tests.support import finding
 from tests.support.command import surefoot
 from tests.support.server import call
 
@@ -188,6 +189,38 @@ async def test_format_1_opens_and_resumes(postgres, database, tmp_path):
     (request,) = (await agent.run(session="ticket-42")).approvals
     result = await agent.run(session="ticket-42", decisions=[request.approve()])
     assert (result.status, refunded, await store.inbox("ticket-42")) == (Status.ANSWERED, [18], [])
+
+
+async def test_searches_go_by_the_index(database):
+    await finding.fill(store := open_store(database))
+    await finding.check_searches(store)
+    await finding.check_that_a_filter_reads_little(store)
+
+
+async def test_a_released_database_works_for_a_worker_before_and_after_its_owner_adds_the_index(
+    postgres, database
+):
+    postgres.sql(database, (FIXTURES / "format-1.sql").read_text())
+    postgres.sql(database, "CREATE USER plain PASSWORD 'pw'")
+    postgres.sql(database, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO plain")
+    url, nudge = (
+        f"postgresql://plain:pw@{database.rpartition('@')[2]}",
+        Entry("intervention", {"kind": "nudge"}),
+    )
+    early = open_store(url)  # It goes on with the released procedure, as a worker of that release does.
+    await early.append("before", [nudge], expected=0)
+    assert await finding.found(early, intervention="nudge") == ["before", "ticket-42"]
+    await open_store(database).append("by-owner", [NOTE], expected=0)
+    await early.append("by-owner", [nudge], expected=1)
+    await (late := open_store(url)).append("after", [nudge], expected=0)
+    assert sorted(await finding.found(late, intervention="nudge")) == [
+        "after",
+        "before",
+        "by-owner",
+        "ticket-42",
+    ]
+    await early.delete("after")
+    assert postgres.sql(database, "SELECT count(DISTINCT session) FROM surefoot_marks") == "3"
 
 
 async def test_a_newer_format_is_refused_and_left_alone(postgres, database):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from surefoot.core import records
 from surefoot.core.conversation import Conversation
 from surefoot.core.inspection import DAMAGE, Sent
 from surefoot.core.recording import Record
@@ -102,6 +103,8 @@ def _check_references(entry: Entry, log: Conversation) -> None:
     for item in entry.data.get("messages", {}).get("add", ()):
         if isinstance(item, list) and max(item) > len(log.messages):
             raise LookupError("it refers to a message that is not there")
+    if "reply" in entry.data:
+        records.load_message(entry.data["reply"]["message"])
     log.append(entry)
     record = log.view(Record)
     if "setup" in entry.data:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -292,7 +293,9 @@ class _Player:
     async def _recorded(self) -> AsyncGenerator[ModelEvent, None]:
         call = self._call
         self._tries += 1
-        for event in itertools.chain(call.interventions, events_of(call.reply, 256) if call.reply else ()):
+        for event in itertools.chain(
+            call.interventions, events_of(call.reply, sys.maxsize) if call.reply else ()
+        ):
             if not (call.error and isinstance(event, Response)):
                 yield event
         if error := call.error:
