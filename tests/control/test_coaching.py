@@ -106,6 +106,44 @@ async def test_after_a_failure_it_may_not_answer_and_hears_of_the_other_tools(se
     assert "Now call get_port again" in found["messages"][-1]["content"]
 
 
+async def test_a_question_that_only_repeats_the_prompt_leads_to_a_lookup(serve):
+    server = serve(
+        choice(question="What is the port of H-7?"), using("get_port", host_id="H-7"), choice(answer="8443.")
+    )
+    assert (await choosing(server).run("What is the port of H-7?")).text == "8443."
+    assert choices(server.requests[1]) == {"calls"}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"), [("Port of H-7?", "It is 8443."), ("Port of H-7, as JSON?", "[8443]")]
+)
+async def test_a_raw_result_is_no_answer_unless_data_was_asked_for(serve, prompt, text):
+    server = serve(using("get_port", host_id="H-7"), choice(answer="[8443]"), "It is 8443.")
+    assert (await choosing(server).run(prompt)).text == text
+
+
+async def test_a_wait_that_is_over_is_not_polled_again(serve):
+    states = iter(["running", "running", "finished"])
+    status = tool(lambda: {"state": next(states)}, name="job", polls=True)
+    server = serve(*[using("job")] * 4, "It has finished.")
+    model = OpenAIChat("small", base_url=server.url, api_key="", profile={"coached": True})
+    result = await Agent(model, tools=[status]).run("Wait for the job.")
+    assert (result.text, result.steps) == ("It has finished.", 4)
+    assert "Result: state: finished" in server.requests[-1]["messages"][-1]["content"]
+
+
+async def test_a_repeated_change_leaves_room_to_check_again(serve):
+    level = [1]
+    check = tool(lambda: level[0], name="volume", description="Show the volume.")
+    louder = tool(lambda: level.insert(0, level[0] + 1) or "ok", name="louder")
+    server = serve(
+        using("volume"), using("louder"), using("louder"), using("volume"), choice(answer="It is 2.")
+    )
+    model = OpenAIChat("small", base_url=server.url, api_key="", profile={"coached": True})
+    result = await Agent(model, tools=[check, louder]).run("Turn it up, and check.")
+    assert (result.text, level) == ("It is 2.", [2, 1])
+
+
 async def test_only_the_answer_of_a_choice_is_streamed_as_text(serve):
     server = serve(choice(question='Which "host" do you mean?'))
     async with choosing(server).stream("Port?") as stream:

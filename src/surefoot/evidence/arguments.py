@@ -37,6 +37,7 @@ _SLOT_WORDS = {
     ),
     *("recipient", "amount", "value", "key", "token", "password", "placeholder", "yyyy"),
 }
+_WHOSE = {"the", "my", "their", "user", "users", "customer", "customers", "s"}
 _NO_VALUE = {"unknown", "tbd", "string", "na", "undefined", "example"}
 _ID_WORDS = {
     *("id", "ids", "uuid", "sku", "iban", "ref"),
@@ -136,9 +137,11 @@ def _role(key: str) -> str:
 def _is_placeholder(key: str, value: str, *, is_id: bool, reads: bool) -> bool:
     if is_id and not reads and squashed(value) in (*_NO_VALUE, squashed(key)):
         return True
+    words = set(words_of(value))
+    if is_id and not reads and words - _WHOSE and words - _WHOSE <= set(words_of(key)) and words & _WHOSE:
+        return True  # Such as "the user's order number".
     if not re.fullmatch(_PLACEHOLDER, value):
         return False
-    words = set(words_of(value))
     if re.match(r"(?i)(?:insert|enter)[_-]", value) and not is_id:  # Also how functions and files are named.
         return "here" in words or "your" in words
     is_spelled_out = value[0] in "<[{" and bool(re.search(r"[a-z][ _][a-z]", value, re.IGNORECASE))

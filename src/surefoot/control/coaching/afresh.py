@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from surefoot.control.coaching.step import Reader, Step
+from surefoot.control.coaching.step import Reader, Step, is_blank
 from surefoot.control.markup import defuse, parse_tool_calls
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.control.prompted import as_prose, with_prompted_tools
@@ -51,7 +51,7 @@ class Afresh(Step):
 
     def _answering(self) -> Request:
         messages, outcomes = self._request.messages, self._outcomes
-        if found := [index for index, outcome in enumerate(outcomes) if not _is_blank(outcome)]:
+        if found := [index for index, outcome in enumerate(outcomes) if not is_blank(outcome)]:
             # Failures that were overcome would only draw an apology.
             overcome = [o.call.id for o in outcomes[: found[-1]] if o.result.error]
             messages = restated(messages, without=overcome)
@@ -114,11 +114,6 @@ class _Calls(Reader):
                 self._held = None
         else:
             yield event
-
-
-def _is_blank(outcome: Outcome) -> bool:
-    """Whether a call failed, or gave an empty list."""
-    return bool(outcome.result.error or re.fullmatch(r'\[\]|\{"\w+": ?\[\]\}', outcome.result.content))
 
 
 def _fact(outcome: Outcome) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surefoot.control.coaching.step import Reader, Step, outcomes_of
+from surefoot.control.coaching.step import Reader, Step, is_blank, outcomes_of
 from surefoot.control.markup import defuse
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
@@ -44,15 +44,18 @@ class Choosing(Step):
     _may_ask = True
 
     def _calling(self) -> tuple[Request, Reader]:
-        may_answer, advice = not (self._is_forced or self._is_steered), _NEXT if self._outcomes else _FIRST
+        may_answer, advice = self._may_ask and not self._is_forced, _NEXT if self._outcomes else _FIRST
         if unresolved := self._unresolved():
             # It gives up at the first error. Asking the user stays open, so no action is forced on it.
-            may_answer = may_answer and sum(bool(o.result.error) for o in self._outcomes) > 1
+            has_tried_twice = sum(bool(o.result.error) for o in self._outcomes) > 1
+            may_answer = may_answer and has_tried_twice and not self._is_steered
             if self._outcomes[-1].result.error:
                 untried = self._untried()
                 advice = _FAILED.format(others=f": {', '.join(untried[:6])}" if untried else "")
             elif self._outcomes[-1].call.name in self._lookups:
-                advice, may_answer = _AGAIN.format(tool=unresolved[0]), not self._is_forced
+                advice = _AGAIN.format(tool=unresolved[0])
+                if unresolved[0] not in self._lookups or is_blank(self._outcomes[-1]):
+                    may_answer = not self._is_forced
             else:
                 may_answer = not self._is_forced
         request = self._request
@@ -80,6 +83,10 @@ class Choosing(Step):
                 self._tools = ()
                 return None, Intervention("nudge", "the reply was a tool's result, and no answer")
         return super().review(response)
+
+    def _outdated(self) -> list[str]:
+        lookups = (outcome.call for outcome in self._outcomes if outcome.call.name in self._lookups)
+        return [call.name for call in lookups if not self._is_pointless(call)]
 
     def _is_raw(self, text: str) -> bool:
         if not text.startswith(("{", "[")) or "json" in f"{self._request.instructions}{self._prompt}".lower():
@@ -122,8 +129,21 @@ def _told(outcome: Outcome) -> str:
     given = ", ".join(
         f"{key}={json.dumps(value, ensure_ascii=False)[:200]}" for key, value in call.arguments.items()
     )
-    content = result.content.strip().removeprefix(f"{result.error}: ")
+    content = _unbraced(result.content.strip().removeprefix(f"{result.error}: "))
     return defuse(f"You called {call.name}({given}). {'It failed' if result.error else 'Result'}: {content}")
+
+
+def _unbraced(content: str) -> str:
+    """A flat JSON record as plain text, as the model copies braces into its answer."""
+    try:
+        record = json.loads(content) if content.startswith("{") else None
+    except (ValueError, RecursionError):
+        return content
+    if not record or any(isinstance(value, dict | list) for value in record.values()):
+        return content
+    return "; ".join(
+        f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in record.items()
+    )
 
 
 def _describe(spec: ToolSpec) -> str:

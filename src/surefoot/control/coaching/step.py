@@ -17,6 +17,9 @@ from surefoot.core.tools import Tool
 from surefoot.evidence.ledger import Offer, Outcome
 
 _STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
+_READS = (
+    r"(?:Get|Show|List|Find|Search|Read|Look up)s? (?![^.]*\b(?:and|or)\b)"  # How a lookup describes itself.
+)
 _NEVER_AGAIN = ("Denied", "OutcomeUnknown")
 _MOST_FAILURES = 3
 
@@ -43,7 +46,11 @@ class Step(ABC):
         self._prompt = turn[0].text if turn else ""
         self._outcomes = list(outcomes_of(turn))
         offer = Offer({}, read_only=frozenset(name for name, tool in tools.items() if tool.read_only))
-        self._lookups = {spec.name for spec in request.tools if offer.seems_to_read(spec.name)}
+        self._lookups = {
+            spec.name
+            for spec in request.tools
+            if offer.seems_to_read(spec.name) or re.match(_READS, spec.description)
+        }
         self._progress = Progress(tools, lookups=self._lookups)
         for message in turn:
             self._progress.read(message)
@@ -83,6 +90,8 @@ class Step(ABC):
         wanted = (
             [*self._unresolved(), *self._untried()] if self._unresolved() and not self._is_steered else []
         )
+        if not (wanted or self._is_steered):
+            wanted = self._outdated()
         self._tools = [spec for spec in self._tools if spec.name in wanted and spec.name not in repeated]
         self._is_steered = True
         return None, note
@@ -90,6 +99,14 @@ class Step(ABC):
     def _is_pointless(self, call: ToolCall) -> bool:
         if earlier := self._progress.earlier_result(call):
             return not re.search(_STILL_GOING, earlier.content[:300])
+        waits = [re.search(_STILL_GOING, o.result.content[:300]) for o in self._outcomes if o.call == call]
+        if (
+            any(waits)
+            and not waits[-1]
+            and self._outcomes[-1].call == call
+            and not self._outcomes[-1].result.error
+        ):
+            return True  # The wait is over.
         errors = [o.result.error for o in self._outcomes if o.call == call and o.result.error]
         return len(errors) >= 2 or any(error in _NEVER_AGAIN for error in errors)
 
@@ -97,6 +114,10 @@ class Step(ABC):
         """The tools whose latest call failed."""
         latest = {outcome.call.name: outcome.result.error for outcome in self._outcomes}
         return [name for name, error in latest.items() if error and error not in _NEVER_AGAIN]
+
+    def _outdated(self) -> list[str]:
+        """The lookups that the model may want to make again."""
+        return []
 
     def _untried(self) -> list[str]:
         """The lookups that have not been called. No action is ever pressed on the model."""
@@ -108,6 +129,11 @@ class Step(ABC):
         return replace(
             self._request, messages=messages, instructions=instructions, tools=(), settings=settings
         )
+
+
+def is_blank(outcome: Outcome) -> bool:
+    """Whether a call failed, or gave an empty list."""
+    return bool(outcome.result.error or re.fullmatch(r'\[\]|\{"\w+": ?\[\]\}', outcome.result.content))
 
 
 def outcomes_of(messages: Sequence[Message]) -> Iterator[Outcome]:
