@@ -11,10 +11,12 @@ from typing import Any, Literal, Protocol, TypeAlias
 from surefoot.core.errors import ModelConnectionError, require
 from surefoot.core.events import CallDelta, Intervention, ReasoningDelta, Retraction, TextDelta
 from surefoot.core.messages import Message, ToolCall
-from surefoot.core.options import require_count
+from surefoot.core.options import is_number, require_count
 
 FinishReason: TypeAlias = Literal["stop", "calls", "length", "filtered", "repetition"]
 TOOL_CHOICE_MODES = ("auto", "none", "required")
+PRICE_EXAMPLE = '{"input": 3, "output": 15}'
+_RATES = ("input", "output", "cached", "cache_write")
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +152,8 @@ class Profile:
     `opens_reasoning` warns that the chat template opens a reasoning block, so that replies begin inside one.
     `coached` gives a small model help with tools, and "afresh" gives the kind that suits the smallest.
     `None` goes by the size that its server tells.
+    `price` is in US dollars per million tokens: `input`, `output` and, where they differ from `input`,
+    `cached` and `cache_write`. It wins over the provider's own figure and the list price.
     """
 
     provider: str = "custom"
@@ -160,10 +164,39 @@ class Profile:
     hosted_search: bool = False
     opens_reasoning: bool = False
     coached: bool | Literal["afresh"] | None = None
+    price: Mapping[str, float] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         if self.context_window is not None:
             require_count("context_window", self.context_window)
+        if self.price is not None:
+            object.__setattr__(self, "price", _checked_price(self.price))
+
+
+def _checked_price(price: Mapping[str, float]) -> dict[str, float]:
+    form = f"price takes a dict of dollars per million tokens, such as {PRICE_EXAMPLE}."
+    require(isinstance(price, Mapping), form)
+    for name, rate in price.items():
+        require(name in _RATES, f"price has the unknown key {name!r}. Use some of: {', '.join(_RATES)}.")
+        require(
+            is_number(rate) and rate >= 0,
+            f"The {name} price must be a number of dollars per million tokens, 0 or more, not {rate!r}.",
+        )
+    for name in ("input", "output"):
+        require(name in price, f"The {name} price is missing: {form}")
+    return dict(price)
+
+
+def cost_at(price: Mapping[str, float], usage: Usage) -> float:
+    """What these tokens cost at a profile's `price`."""
+    uncached = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+    millionths = (
+        uncached * price["input"]
+        + usage.cached_tokens * price.get("cached", price["input"])
+        + usage.cache_write_tokens * price.get("cache_write", price["input"])
+        + usage.output_tokens * price["output"]
+    )
+    return millionths / 1_000_000
 
 
 ProfileOption: TypeAlias = Profile | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -199,6 +232,33 @@ class ModelWrapper:
         await load(self.model)
 
 
+def priced(model: Model) -> Model:
+    """The model, with its profile's `price` in the `cost` of its replies. Doing it twice does no harm."""
+    price = getattr(getattr(model, "profile", None), "price", None)  # `complete` asks only for `stream`.
+    return model if price is None or isinstance(model, _Priced) else _Priced(model)
+
+
+class _Priced(ModelWrapper):
+    async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        price = self.profile.price
+        async with aclosing(self.model.stream(request)) as events:
+            async for event in events:
+                if price is not None and _tells_of_substitute(event):
+                    price = None  # That model has a price of its own.
+                if price is not None and isinstance(event, Response):
+                    usage = event.usage or Usage()
+                    # Without counts, only a free model's cost is known.
+                    if usage.total_tokens or not any(price.values()):
+                        event = replace(event, cost=cost_at(price, usage))
+                yield event
+
+
+def _tells_of_substitute(event: ModelEvent) -> bool:
+    if isinstance(event, Response):
+        return any(map(_tells_of_substitute, event.interventions))
+    return isinstance(event, Intervention) and event.kind == "fallback_model"
+
+
 async def load(model: Model) -> None:
     """Let a model get ready, if it needs to. Its profile is settled afterwards."""
     if (prepare := getattr(model, "load", None)) is not None:
@@ -211,7 +271,7 @@ async def complete(
     """Run one model call to its end. The response lists the interventions that the stream announced."""
     interventions: list[Intervention] = []
     response: Response | None = None
-    async with aclosing(model.stream(request)) as events:
+    async with aclosing(priced(model).stream(request)) as events:
         async for event in events:
             if isinstance(event, Response):
                 response = event

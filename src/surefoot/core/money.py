@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from surefoot.core.model import Usage
+from surefoot.core.model import Profile, Response, Usage, cost_at
 
 # Our providers under the ids of `genai-prices`. A server that the user runs is not among them.
 LISTED_PROVIDERS = {
@@ -34,12 +35,32 @@ class Charge:
     def cost(self) -> float | None:
         if self.stated is not None:
             return self.stated
-        if not (self.usage and self.usage.total_tokens and self.provider in LISTED_PROVIDERS):
+        if not (self.usage and self.usage.total_tokens):
             return None
-        return _list_price(self, self.usage)
+        return _list_price(self.provider, self.model, self.usage, self.time)
 
 
-def _list_price(charge: Charge, usage: Usage) -> float | None:
+def cost_of_reply(response: Response, profile: Profile) -> float | None:
+    """What a reply costs that has just come. After a fallback, only the reply knows who gave it."""
+    provider = (response.message.origin or profile.provider).partition(":")[0]
+    return Charge(response.model or profile.name, provider, response.usage, time.time(), response.cost).cost
+
+
+def quote(profile: Profile, usage: Usage) -> float | None:
+    """What these tokens would cost now, by the user's price or else the list price."""
+    if profile.price is not None:
+        return cost_at(profile.price, usage)
+    return _list_price(profile.provider, profile.name, usage, time.time())
+
+
+def _list_price(provider: str, model: str, usage: Usage, when: float) -> float | None:
+    if provider not in LISTED_PROVIDERS:
+        return None
+    if provider == "openai" and "gpt-oss" in model.lower():
+        return None  # Any server behind a base URL goes by "openai", and anyone can run these weights.
+    if provider in ("gemini", "vertex"):
+        model = model.rpartition("/")[2]  # As in google/gemini-2.5-flash, or models/gemini-2.5-flash.
+
     import genai_prices  # Its data ships with it, and takes a third of a second to load.
 
     counts = genai_prices.Usage(
@@ -51,9 +72,9 @@ def _list_price(charge: Charge, usage: Usage) -> float | None:
     try:
         found = genai_prices.calc_price(
             counts,
-            charge.model,
-            provider_id=LISTED_PROVIDERS[charge.provider],
-            genai_request_timestamp=datetime.fromtimestamp(charge.time, UTC),
+            model,
+            provider_id=LISTED_PROVIDERS[provider],
+            genai_request_timestamp=datetime.fromtimestamp(when, UTC),
         )
     except (LookupError, ValueError):  # An unknown model, or counts that contradict each other.
         return None

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from surefoot.core import lazy
 from surefoot.policies.base import Policy, wrap
 from surefoot.policies.budget import (
+    CostBudget,
+    CostBudgetExceeded,
     TokenBudget,
     TokenBudgetExceeded,
     TokenBudgetPolicy,
@@ -22,6 +24,8 @@ else:
     __getattr__, __dir__ = lazy.exports(__name__, rate_limit="RateLimit RateLimitExceeded")
 
 __all__ = [
+    "CostBudget",
+    "CostBudgetExceeded",
     "Fallback",
     "Policy",
     "RateLimit",

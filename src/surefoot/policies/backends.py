@@ -11,7 +11,7 @@ _SLACK = 1e-9  # Seconds. Rounding must not turn a wait that is over into anothe
 
 
 class Ledger(Protocol):
-    """The tokens that a budget has used."""
+    """What a budget has used, in whole units: tokens, or billionths of a dollar."""
 
     @property
     def identity(self) -> Hashable:
@@ -24,11 +24,11 @@ class Ledger(Protocol):
     def read(self) -> int:
         """The count now, wherever it is kept."""
 
-    async def take(self, tokens: int) -> tuple[bool, int]:
-        """Add the tokens if the count stays within the limit. Returns whether it did, and the count."""
+    async def take(self, units: int) -> tuple[bool, int]:
+        """Add the units if the count stays within the limit. Returns whether it did, and the count."""
 
-    async def add(self, tokens: int, *, is_last: bool = False) -> int:
-        """Add the tokens, or give some back, and return the count. All but a call's last may be held back."""
+    async def add(self, units: int, *, is_last: bool = False) -> int:
+        """Add the units, or give some back, and return the count. All but a call's last may be held back."""
 
     async def flush(self) -> None:
         """Pass on what `add` held back."""
@@ -62,15 +62,15 @@ class LocalLedger:
     def read(self) -> int:
         return self.known
 
-    async def take(self, tokens: int) -> tuple[bool, int]:
+    async def take(self, units: int) -> tuple[bool, int]:
         with self._lock:
-            if fits := self.known + tokens <= self._limit:
-                self.known += tokens
+            if fits := self.known + units <= self._limit:
+                self.known += units
             return fits, self.known
 
-    async def add(self, tokens: int, *, is_last: bool = False) -> int:
+    async def add(self, units: int, *, is_last: bool = False) -> int:
         with self._lock:
-            self.known = max(0, self.known + tokens)  # A reset may come between a charge and its correction.
+            self.known = max(0, self.known + units)  # A reset may come between a charge and its correction.
             return self.known
 
     async def flush(self) -> None:

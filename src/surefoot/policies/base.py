@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from surefoot.core.errors import ModelConnectionError, SurefootError, ToolCallingUnsupported, require
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
-from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, load
+from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, load, priced
 from surefoot.core.options import require_flag
 
 Policy: TypeAlias = Callable[[Model], Model]
@@ -17,6 +17,7 @@ Policy: TypeAlias = Callable[[Model], Model]
 def wrap(model: Model, *policies: Policy) -> Model:
     """Put policies around a model, the first outermost. Any function from Model to Model is a policy."""
     require_model(model, "wrap()")
+    model = priced(model)
     for policy in reversed(policies):
         require(
             callable(policy) and not (isinstance(policy, type) and not hasattr(policy, "stream")),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 
 from surefoot.core.context import Context
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall, ToolResult
 from surefoot.core.model import Model
 from surefoot.policies.base import Policy, wrap
-from surefoot.policies.budget import TokenBudgetPolicy, budget_of, current_token_budget, use_token_budget
+from surefoot.policies.budget import CostBudget, TokenBudgetPolicy, budgets_of, callers_cost_budget, using
 from surefoot.policies.fallback import Fallback, chain
 from surefoot.policies.retry import Retry
 from surefoot.policies.timeout import Timeout
@@ -25,6 +26,8 @@ def with_defaults(model: Model, policies: Sequence[Policy] = ()) -> Model:
         stack.insert(leading, Retry())
     if not _places(stack, TokenBudgetPolicy):
         stack.append(TokenBudgetPolicy())  # For `use_token_budget`.
+    if not _places(stack, CostBudget):
+        stack.append(callers_cost_budget)
     if not (timeouts := _places(stack, Timeout)):
         stack.append(Timeout())
     elif timeouts[-1] < _places(stack, Retry, Fallback)[-1]:
@@ -47,15 +50,16 @@ def _for_every_model(stack: Sequence[Policy]) -> list[Policy]:
 
 
 class SharedBudget:
-    """An extension that makes the model's own budget the current one in tools, so sub-agents draw on it."""
+    """An extension that makes the model's budgets the current ones in tools, so sub-agents draw on them."""
 
     def __init__(self, model: Model) -> None:
-        self._budget = budget_of(model)
+        self._budgets = budgets_of(model)
 
     async def wrap_tool(
         self, context: Context, call: ToolCall, proceed: Callable[[ToolCall], Awaitable[ToolResult]]
     ) -> ToolResult:
-        if self._budget is None or current_token_budget():
-            return await proceed(call)
-        with use_token_budget(self._budget):
+        with ExitStack() as stack:
+            for budget in self._budgets:
+                if budget._current.get() is None:
+                    stack.enter_context(using(budget))
             return await proceed(call)

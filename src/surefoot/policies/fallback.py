@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 from surefoot.core import errors
 from surefoot.core.errors import ToolCallingUnsupported, require
 from surefoot.core.events import Intervention
-from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Response, load
+from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Response, load, priced
 from surefoot.core.options import require_count, require_seconds
 from surefoot.policies.base import (
     Policy,
@@ -58,7 +58,17 @@ class Fallback:
 
 def chain(fallback: Fallback, model: Model, policies: Sequence[Policy]) -> Model:
     """`fallback(model)`, with `policies` around each of the other models."""
-    return _Chain(model, [wrap(other, *policies) for other in fallback._models], fallback)
+    return _Chain(priced(model), [wrap(other, *policies) for other in fallback._models], fallback)
+
+
+def profiles_of(model: Model) -> list[Profile]:
+    """The profile of each model that may answer a call to this one."""
+    inner = model
+    while isinstance(inner, ModelWrapper):
+        if isinstance(inner, _Chain):
+            return [profile for _, member in inner._models for profile in profiles_of(member)]
+        inner = inner.model
+    return [model.profile]
 
 
 class _Health:

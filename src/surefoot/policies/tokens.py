@@ -6,9 +6,10 @@ import json
 from collections.abc import Callable
 from typing import TypeAlias
 
+from surefoot.core.errors import ToolCallingUnsupported
 from surefoot.core.events import CallDelta, ReasoningDelta, Retraction, TextDelta
 from surefoot.core.messages import Document, Image, Message, Reasoning, Text, ToolCall, ToolResult
-from surefoot.core.model import ModelEvent, Request, Response
+from surefoot.core.model import ModelEvent, Request, Response, Usage
 
 Estimator: TypeAlias = Callable[[str], int]
 MEDIA_TOKENS = 1000  # For an image or a document, whose size in bytes says little about its cost.
@@ -61,6 +62,10 @@ class Meter:
         self._response: Response | None = None
 
     @property
+    def usage(self) -> Usage:
+        return Usage(input_tokens=self.input, output_tokens=self._output)
+
+    @property
     def response(self) -> Response:
         """The reply, or the text that has arrived of it."""
         return self._response or Response(
@@ -84,6 +89,10 @@ class Meter:
         elif isinstance(event, Response):
             self._settle(event)
         return self.input + self._output - before
+
+    def is_free(self, error: Exception) -> bool:
+        """Whether a call that failed like this gets the charge for its input back."""
+        return isinstance(error, ToolCallingUnsupported)  # The server has only now said so.
 
     def _settle(self, response: Response) -> None:
         self._response, usage = response, response.usage
