@@ -162,3 +162,12 @@ def test_a_change_of_code_changes_its_digest(tmp_path):
     before = digest_files([tmp_path])
     (tmp_path / "a.py").write_text("two")
     assert digest_files([tmp_path]) != before
+
+
+def test_cost_is_reported_where_it_is_known(serve, run, tmp_path):
+    server = serve(sloppy)
+    assert "Cost" not in run(server).stdout
+    (tmp_path / "priced.json").write_text('{"price": {"input": 1000, "output": 2000}}')
+    off, on = json.loads(run(server, "--profile", "priced.json", "--json").stdout)["hardening"].values()
+    assert (off["cost"], on["cost"], on["tasks"][0]["cost"]) == pytest.approx((0.04, 0.06, 0.02))
+    assert "Cost $0.0400 $0.0600" in " ".join(run(server, "--profile", "priced.json").stdout.split())

@@ -59,7 +59,8 @@ class Telemetry:
 def otel(caplog):
     yield Telemetry()
     # The SDK only logs a failure to detach a context, or an attribute that it dropped.
-    assert not [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING]
+    warnings = [record for record in caplog.get_records("call") if record.levelno >= logging.WARNING]
+    assert not [record for record in warnings if not record.name.startswith("surefoot")]
 
 
 def client(server, name="test"):
@@ -273,3 +274,15 @@ async def test_todays_names_stand_beside_the_former_ones(otel, serve):
     assert {p.attributes.get("error.type"): p.sum for p in sizes} == {None: 25, "AuthenticationError": 0}
     for name in (DURATION, "gen_ai.client.inference.duration", "gen_ai.invoke_agent.duration"):
         assert sum(point.count for point in otel.points(name)) == 2
+
+
+async def test_spans_have_a_cost_where_it_is_known(otel, serve):
+    def ping() -> str:
+        """Ping."""
+        return "Pong"
+
+    server, profile = serve(call("ping"), "Done."), {"price": {"input": 1000, "output": 2000}}
+    await otel.agent(OpenAIChat("m", base_url=server.url, api_key="", profile=profile), [ping]).run("Hi")
+    await otel.agent(OpenAIChat("m", base_url=server.url, api_key="")).run("Hi")
+    assert [span.attributes.get("surefoot.cost") for span in otel.spans("chat")] == [0.02, 0.02, None]
+    assert [span.attributes.get("surefoot.cost") for span in otel.spans("invoke")] == [0.04, None]

@@ -65,6 +65,8 @@ def result_fields(result: Result) -> dict[str, Any]:
         "steps": result.steps,
         "usage": asdict(result.usage),
         "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
+        "cost": result.cost,
+        "cost_by_model": result.cost_by_model,
         "evidence": [
             {"kind": e.kind, "text": e.text, "source": e.source, "call": e.call and _call(e.call)}
             for e in result.evidence

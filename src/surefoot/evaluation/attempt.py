@@ -18,7 +18,18 @@ from surefoot.agent import Agent
 from surefoot.core.context import Context
 from surefoot.core.errors import BadRequestError, ModelError, ServerError
 from surefoot.core.messages import Message, ToolCall, ToolResult, new_id
-from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response, Settings, ToolSpec, load
+from surefoot.core.model import (
+    Model,
+    ModelEvent,
+    ModelWrapper,
+    Request,
+    Response,
+    Settings,
+    ToolSpec,
+    load,
+    priced,
+)
+from surefoot.core.money import cost_of_reply, total
 from surefoot.core.result import Result
 from surefoot.core.tools import Tool
 from surefoot.evaluation.cache import Cached, ReplyCache, Savings
@@ -156,6 +167,7 @@ class Attempt:
             model_calls=len(self.exchanges),
             input_tokens=sum(exchange.input_tokens for exchange in self.exchanges),
             output_tokens=sum(exchange.output_tokens for exchange in self.exchanges),
+            cost=total(exchange.cost for exchange in self.exchanges if not exchange.has_failed),
             seconds=round(time.monotonic() - self._began + self.savings.seconds, 2),
             interventions=dict(self.interventions),
             lacked_tools=self.lacked_tools,
@@ -180,7 +192,7 @@ async def solve(
     """Run an agent on the task, and return its last status and answer. An outage is raised, never scored."""
     tools = {**(python_tools or {}), **attempt.tools()}
     await load(model)
-    model = _Recorded(Cached(model, cache, attempt.savings) if cache else model, attempt)
+    model = _Recorded(priced(Cached(model, cache, attempt.savings) if cache else model), attempt)
     if not (hardening or model.profile.native_tools):
         attempt.lacked_tools, model = True, PlainPrompted(model)
     build = agent.adapted if agent else partial(Agent, control=hardening)
@@ -249,12 +261,14 @@ class _Recorded(ModelWrapper):
                 async for event in events:
                     if isinstance(event, Response):
                         exchange.reply = _text(event.message)
+                        exchange.cost = cost_of_reply(event, self.profile)
                         if usage := event.usage:
                             exchange.input_tokens = usage.input_tokens
                             exchange.output_tokens = usage.output_tokens
                     yield event
         except ModelError as error:
             exchange.reply = f"({type(error).__name__}: {error})"
+            exchange.has_failed = True
             raise
 
 

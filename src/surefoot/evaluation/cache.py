@@ -96,6 +96,7 @@ def _stored(response: Response, seconds: float) -> dict[str, Any]:
         "finish_reason": response.finish_reason,
         "usage": response.usage and asdict(response.usage),
         "model": response.model,
+        "cost": response.cost,
         "seconds": round(seconds, 2),
     }
 
@@ -107,6 +108,7 @@ def _restored(stored: Any) -> tuple[Response, float] | None:
             finish_reason=stored["finish_reason"],
             usage=stored["usage"] and Usage(**stored["usage"]),
             model=stored["model"],
+            cost=None if stored.get("cost") is None else float(stored["cost"]),
         )
         return response, float(stored["seconds"])
     return None

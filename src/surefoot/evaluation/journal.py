@@ -32,6 +32,7 @@ class Outcome:
     definition: str = ""
     cached_calls: int = 0
     cached_seconds: float = 0.0  # The part of `seconds` that cached replies took when they were made.
+    cost: float | None = None  # US dollars. Cached replies count, as they do in the tokens.
 
     @property
     def solved(self) -> bool:

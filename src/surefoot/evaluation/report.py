@@ -26,7 +26,7 @@ def notes(columns: Sequence[Column]) -> Iterator[str]:
     if any("cut_off_answer" in outcome.interventions for outcome in every):
         yield "Hardening reports a cut-off answer as partial, which does not count. Raise --max-tokens."
     if any(outcome.cached_calls for outcome in every):
-        yield "A reply from the cache counts with the time that it first took. --fresh asks the model again."
+        yield "A reply from the cache counts with its first time and cost. --fresh asks the model again."
 
 
 def as_json(columns: Sequence[Column], *, chosen: Column | None = None) -> dict[str, Any]:

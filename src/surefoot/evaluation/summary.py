@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from surefoot.core import money
 from surefoot.evaluation.journal import Outcome
 
 _Z = 1.959964
@@ -35,6 +36,7 @@ class Summary:
     model_calls: int
     input_tokens: int
     output_tokens: int
+    cost: float | None
     seconds: float
     interventions: dict[str, int]
 
@@ -48,6 +50,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     solved = sum(outcome.solved for outcome in outcomes)
     # Repeats of a task are not independent, so they do not narrow the interval.
     tasks = {outcome.task for outcome in outcomes}
+    # A task whose calls were all refused has no cost, which must not make the sum unknown.
+    billed = [o for o in outcomes if o.cost is not None or o.input_tokens or o.status != "error"]
     return Summary(
         solved=solved,
         total=len(outcomes),
@@ -62,6 +66,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         model_calls=sum(outcome.model_calls for outcome in outcomes),
         input_tokens=sum(outcome.input_tokens for outcome in outcomes),
         output_tokens=sum(outcome.output_tokens for outcome in outcomes),
+        cost=money.total(outcome.cost for outcome in billed),
         seconds=round(sum(outcome.seconds for outcome in outcomes), 1),
         interventions=dict(sum((Counter(outcome.interventions) for outcome in outcomes), Counter[str]())),
     )
@@ -87,8 +92,10 @@ def table(columns: Mapping[str, Summary]) -> list[list[str]]:
         *([["  from the cache", *(f"{s.cached_calls:,}" for s in each)]] * any(s.cached_calls for s in each)),
         ["Input tokens", *(f"{s.input_tokens:,}" for s in each)],
         ["Output tokens", *(f"{s.output_tokens:,}" for s in each)],
-        ["Seconds per task", *(f"{s.seconds / s.total:.1f}" for s in each)],
     ]
+    if any(s.cost is not None for s in each):
+        rows.append(["Cost", *("unknown" if s.cost is None else money.dollars(s.cost) for s in each)])
+    rows.append(["Seconds per task", *(f"{s.seconds / s.total:.1f}" for s in each)])
     if kinds := sorted({kind for s in each for kind in s.interventions}):
         rows.append(["Interventions", *(str(sum(s.interventions.values())) for s in each)])
         rows += [[f"  {kind}", *(str(s.interventions.get(kind, 0)) for s in each)] for kind in kinds]

@@ -19,6 +19,8 @@ class Exchange:
     reply: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = None
+    has_failed: bool = False
 
 
 def render(task: Task, outcome: Outcome, exchanges: Sequence[Exchange], calls: Sequence[Call]) -> str:

@@ -70,6 +70,11 @@ def of_usage(usage: Usage | None, *, since: Usage | None = None) -> Attributes:
     }
 
 
+def of_cost(cost: float | None) -> Attributes:
+    """In US dollars. The conventions have no attribute for it."""
+    return {} if cost is None else {"surefoot.cost": float(cost)}
+
+
 def of_input(messages: Sequence[Message]) -> Attributes:
     encoded = (message.cached("telemetry", lambda m: _json(_message(m))) for message in messages)
     return {"gen_ai.input.messages": f"[{','.join(encoded)}]"}

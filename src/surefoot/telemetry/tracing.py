@@ -14,6 +14,7 @@ from surefoot.core.errors import require
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, ToolCall, ToolResult
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response
+from surefoot.core.money import cost_of, cost_of_reply
 from surefoot.core.result import Result, Status
 from surefoot.telemetry import conventions
 
@@ -88,6 +89,9 @@ class Tracing:
             finally:
                 after = context.result(Status.PARTIAL, "")
                 run.span.set_attributes(conventions.of_usage(after.usage, since=before.usage))
+                if run.span.is_recording():  # Else the list prices need not be loaded.
+                    cost = cost_of(after._charges[len(before._charges) :])
+                    run.span.set_attributes(conventions.of_cost(cost))
                 if kinds := [item.kind for item in after.interventions[len(before.interventions) :]]:
                     run.span.set_attribute("surefoot.interventions", kinds)
                 for kind in kinds:
@@ -168,6 +172,7 @@ class _Traced(ModelWrapper):
         chat.usage = conventions.of_usage(response.usage)
         if chat.span.is_recording():
             chat.span.set_attributes(chat.usage | conventions.of_response(response, content=self._content))
+            chat.span.set_attributes(conventions.of_cost(cost_of_reply(response, self.profile)))
 
 
 def _session(context: Context) -> conventions.Attributes:

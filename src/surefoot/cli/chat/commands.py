@@ -17,6 +17,7 @@ from surefoot.cli.timeline import counted, tokens
 from surefoot.core.errors import require
 from surefoot.core.inspection import summarize
 from surefoot.core.messages import new_id
+from surefoot.core.money import cost_of, dollars
 from surefoot.core.threads import run_blocking
 from surefoot.harness import Modes
 
@@ -58,12 +59,13 @@ def _todos(chat: Chat) -> None:
 def _usage(chat: Chat) -> None:
     log = chat.log()
     whole = summarize(log.entries)
-    for label, steps, usage in (
-        ("Last turn", log.turn.steps, log.turn.usage),
-        ("Conversation", whole.steps, whole.usage),
+    for label, steps, usage, cost in (
+        ("Last turn", log.turn.steps, log.turn.usage, cost_of(log.turn.charges)),
+        ("Conversation", whole.steps, whole.usage, whole.cost),
     ):
         cached = f", {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
-        terminal.note(f"{label}: {counted(steps, 'step')}, {tokens(usage)}{cached}")
+        price = "" if cost is None else f", {dollars(cost)}"
+        terminal.note(f"{label}: {counted(steps, 'step')}, {tokens(usage)}{cached}{price}")
 
 
 def _rules(chat: Chat, verb: str = "", number: str = "") -> None:
@@ -106,7 +108,7 @@ _COMMANDS = {
     "/mode": _Command(_mode, "Show or set the mode: execute, or plan", "[NAME]"),
     "/model": _Command(_model, "Show or change the model", "[NAME] [URL]"),
     "/todos": _Command(_todos, "Show the todo list"),
-    "/usage": _Command(_usage, "Show steps and tokens"),
+    "/usage": _Command(_usage, "Show steps, tokens and cost"),
     "/rules": _Command(_rules, "Show or drop standing approvals", "[drop N]"),
     "/resume": _Command(_resume, "Go on with a turn that stopped or failed"),
     "/new": _Command(_new, "Start a new conversation"),
