@@ -26,7 +26,7 @@ pytestmark = [
 
 SEEDS = 110
 KINDS = ["turn", "message", "reply", "start", "result", "approval", "decision", "intervention", "charges"]
-KINDS += ["step", "end", "test.note", "taking"]
+KINDS += ["usage", "step", "end", "test.note", "taking"]
 
 
 async def test_a_killed_run_loses_nothing_and_repeats_nothing(tmp_path):

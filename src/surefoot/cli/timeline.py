@@ -217,13 +217,12 @@ class Timeline:
             yield Row("answer", data["text"], is_prose=True)
 
     def _other_rows(self, entry: Entry) -> Iterator[Row]:
-        if charges := records.charges_in(entry):
-            usage = sum((charge.usage for charge in charges if charge.usage), Usage())
-            yield Row("side call", tokens(usage, cost_of(charges)), "dim")
+        if entry.kind == "usage":
+            yield Row("side call", tokens(Usage(**entry.data)), "dim")
         elif entry.kind == FORK:
             yield Row("forked", f"from {entry.data['from']} at entry {entry.data['at']}", "blue")
         # What the hardening counts at each step is noise; what it does shows as an intervention.
-        elif entry.kind not in ("turn", "step", "call") and (
+        elif entry.kind not in ("turn", "step", "call", "charges") and (
             self._is_full or not entry.kind.startswith("control.")
         ):
             yield Row("recorded", f"{entry.kind} {json.dumps(entry.data, ensure_ascii=False)}", "dim")

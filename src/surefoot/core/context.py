@@ -161,7 +161,7 @@ def recorded(context: Context, model: Model) -> Model:
 
 
 def add_charges(context: Context, charges: Sequence[Charge]) -> None:
-    context._conversation.add("charges", records.dump_charges(charges))
+    context._conversation.add_charges(charges)
 
 
 class ToolContext(Context):

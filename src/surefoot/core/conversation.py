@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from surefoot.core import records
@@ -102,6 +102,13 @@ class Conversation:
     def add_message(self, message: Message) -> None:
         self.add("message", records.dump_message(message))
 
+    def add_charges(self, charges: Sequence[Charge]) -> None:
+        """Count model calls that are no steps of this conversation."""
+        with self._lock:
+            self.add("charges", records.dump_charges(charges))
+            if usages := [charge.usage for charge in charges if charge.usage]:
+                self.add("usage", asdict(sum(usages, Usage())))
+
     def append(self, entry: Entry) -> None:
         if entry.version > ENTRY_VERSION:
             raise StoreError(f"A newer Surefoot wrote conversation {self.session!r}. Upgrade to open it.")
@@ -110,7 +117,7 @@ class Conversation:
                 self.turn.failure = entry.data["error"] if entry.kind == "failure" else None
                 if apply := _APPLY.get(entry.kind):
                     apply(self, entry.data)
-                for charge in records.charges_in(entry):
+                for charge in records.charges_in(entry, self.entries[-1] if self.entries else None):
                     self.turn.charges.append(charge)
                     if charge.usage:
                         self.turn.usage += charge.usage

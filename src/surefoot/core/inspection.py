@@ -63,6 +63,8 @@ def summarize(entries: Sequence[Entry]) -> Summary:
             if busy_since is not None and entry.kind != "turn":
                 summary.seconds += max(0.0, entry.time - busy_since)
             busy_since = None if entry.kind in ("end", "failure", "approval") else entry.time
+        summary.charges = records.charges_of(entries)
+        summary.usage = sum((charge.usage for charge in summary.charges if charge.usage), Usage())
         summary.prompt = next((m.text for m in log.messages if m.role == "user" and not m.origin), "")
         error = log.turn.ending["error"] if log.turn.ending else log.turn.failure
         summary.error = error["message"] if error else ""
@@ -83,10 +85,6 @@ def _count(summary: Summary, entry: Entry) -> None:
             summary.interventions.append((data["kind"], summary.model))
         case "result" if data.get("error") not in (None, "Denied"):
             summary.tool_errors.append((data["name"], data["error"]))
-    for charge in records.charges_in(entry):
-        summary.charges.append(charge)
-        if charge.usage:
-            summary.usage += charge.usage
 
 
 def _status(turn: Turn) -> str:

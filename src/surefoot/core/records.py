@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
+from itertools import pairwise
 from typing import Any
 
 from surefoot.core.errors import StoreError, SurefootError, UnsupportedAnswer
@@ -104,15 +105,24 @@ def dump_charges(charges: Sequence[Charge]) -> dict[str, Any]:
     return {"calls": calls}
 
 
-def charges_in(entry: Entry) -> list[Charge]:
-    """The model calls that an entry pays for."""
+def charges_in(entry: Entry, previous: Entry | None = None) -> list[Charge]:
+    """The model calls that an entry pays for.
+
+    A `usage` entry sums up the `charges` entry before it. Without one, it has tokens of no known model.
+    """
     data = entry.data
     if entry.kind == "reply":
         provider = data.get("provider") or (data["message"].get("origin") or "").partition(":")[0]
         return [_load_charge(data, provider, entry.time)]
     if entry.kind == "charges":
         return [_load_charge(call, call["provider"], entry.time) for call in data["calls"]]
-    return [Charge("other", "", Usage(**data), entry.time)] if entry.kind == "usage" else []
+    if entry.kind == "usage" and previous and previous.kind != "charges":
+        return [Charge("other", "", Usage(**data), entry.time)]
+    return []
+
+
+def charges_of(entries: Sequence[Entry]) -> list[Charge]:
+    return [charge for before, entry in pairwise(entries) for charge in charges_in(entry, before)]
 
 
 def _load_charge(data: Mapping[str, Any], provider: str, time: float) -> Charge:

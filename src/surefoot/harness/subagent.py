@@ -140,7 +140,7 @@ def _fitting(name: str) -> str:
 
 def _count(context: ToolContext, entries: Sequence[Entry]) -> None:
     """Add what the caller has not counted yet. The two entries are stored together or not at all."""
-    charges = [charge for entry in entries for charge in records.charges_in(entry)]
+    charges = records.charges_of(entries)
     sums = list(itertools.accumulate((charge.usage or Usage() for charge in charges), initial=Usage()))
     counted = context.view(_Calls).counted.get(context.call.id, {"calls": 0})
     if (done := counted.get("calls")) is None:  # An earlier release counted only tokens.
