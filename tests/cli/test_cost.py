@@ -22,3 +22,9 @@ def test_the_chat_shows_the_cost_of_the_turn_and_of_all(start, serve, priced):
     chat.say("Hello again")
     turn, whole = chat.say("/usage").splitlines()
     assert turn.endswith("5 out, $0.0200") and whole.endswith("10 out, $0.0400")
+
+
+def test_the_gateway_does_not_start_under_a_cost_budget_without_a_price(surefoot, serve, tmp_path):
+    flags = "--model", "m", "--base-url", serve("Hi.").url, "--port", "0", "--cost-budget", "5"
+    done = surefoot("serve", *flags, cwd=tmp_path)
+    assert done.returncode == 2 and "--profile-field 'price=" in done.stderr

@@ -73,3 +73,12 @@ def test_an_outage_stops_a_replica_unless_it_fails_open(replica, valkey, model):
     assert "counts by itself" in logs[1]
     for text in (refused.text, *logs, " ".join(strict.args)):
         assert PASSWORD not in text and valkey.url not in text
+
+
+def test_replicas_spend_one_budget_in_dollars(replica, model):
+    flags = "--cost-budget", "0.04", "--profile-field", 'price={"input": 1000, "output": 2000}'
+    first, second = replica(*flags), replica(*flags)
+    replies = [ask(process) for process in (first, second, first)]
+    assert [reply.status_code for reply in replies] == [200, 200, 429] and len(model.requests) == 2
+    error = replies[2].json()["error"]
+    assert error["code"] == "insufficient_quota" and "--cost-budget" in error["message"]

@@ -10,9 +10,19 @@ import typer
 from surefoot.cli.credentials import choose_model, other_model, provider_of
 from surefoot.cli.options import BaseURL, EscalateTo, ModelName, ProfileFile
 from surefoot.core.errors import ConfigurationError, require
-from surefoot.core.model import Model, Profile
+from surefoot.core.model import PRICE_EXAMPLE, Model, Profile
 from surefoot.models.profiles import load_profile
-from surefoot.policies import Fallback, Policy, RateLimit, Retry, Timeout, TokenBudget, TokenBudgetPolicy
+from surefoot.policies import (
+    CostBudget,
+    Fallback,
+    Policy,
+    RateLimit,
+    Retry,
+    Timeout,
+    TokenBudget,
+    TokenBudgetPolicy,
+)
+from surefoot.policies.budget import PRICE_OPTION
 
 _RETRY, _TIMEOUT = Retry(), Timeout()
 
@@ -58,11 +68,12 @@ TokenRate = Annotated[int | None, _in("Policies", "Tokens a minute, beside --rat
 Burst = Annotated[int, _in("Policies", "Calls that may start at once under the rate limit.", min=1)]
 NoWait = Annotated[bool, _in("Policies", "Answer 429 at the rate limit, instead of waiting.", "--no-wait")]
 Budget = Annotated[int | None, _in("Policies", "Tokens that all requests together may use.", min=0)]
+Dollars = Annotated[float | None, _in("Policies", "US dollars that all requests together may cost.", min=0)]
 Shared = Annotated[
     str | None,
     _in(
         "Replicas",
-        "A redis:// URL, through which replicas share the rate limit and the token budget.",
+        "A redis:// URL, through which replicas share the rate limit and the budgets.",
         envvar="SUREFOOT_SHARED_LIMITS",
         metavar="URL",
     ),
@@ -105,6 +116,7 @@ def serve(
     burst: Burst = 1,
     no_wait: NoWait = False,
     token_budget: Budget = None,
+    cost_budget: Dollars = None,
     shared_limits: Shared = None,
     limits_key: LimitsKey = None,
     fail_open: FailOpen = False,
@@ -134,8 +146,9 @@ def serve(
         "--limits-key and --fail-open are for shared limits. Set SUREFOOT_SHARED_LIMITS to a redis:// URL.",
     )
     require(
-        not shared_limits or rate_limit or token_budget is not None,
-        "There is no limit to share. Give --rate-limit or --token-budget, or unset SUREFOOT_SHARED_LIMITS.",
+        not shared_limits or rate_limit or token_budget is not None or cost_budget is not None,
+        "There is no limit to share. Give --rate-limit or --token-budget or --cost-budget, "
+        "or unset SUREFOOT_SHARED_LIMITS.",
     )
     sharing: dict[str, Any] = (
         {"shared": shared_limits, "key": limits_key or model, "fail_open": fail_open} if shared_limits else {}
@@ -152,6 +165,8 @@ def serve(
         )
     if token_budget is not None:
         policies.append(TokenBudgetPolicy(TokenBudget(token_budget, **sharing)))
+    if cost_budget is not None:
+        policies.append(_naming_the_flag(CostBudget(cost_budget, **sharing)))
     policies.append(
         Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
     )
@@ -183,6 +198,19 @@ def serve(
     return 0
 
 
+def _naming_the_flag(budget: CostBudget) -> Policy:
+    def policy(model: Model) -> Model:
+        try:
+            return budget(model)
+        except ConfigurationError as error:
+            message = str(error).replace(PRICE_OPTION, f"--profile-field 'price={PRICE_EXAMPLE}'")
+            raise ConfigurationError(
+                f"{message} A model of --fallback or --escalate-to needs a list price."
+            ) from None
+
+    return policy
+
+
 def _field(text: str) -> tuple[str, Any]:
     from pydantic import TypeAdapter, ValidationError
 
@@ -193,8 +221,9 @@ def _field(text: str) -> tuple[str, Any]:
     try:
         return name, TypeAdapter(kinds[name]).validate_json(given, strict=True)
     except ValidationError as error:
+        example = PRICE_EXAMPLE if name == "price" else "true or 8192"
         raise ConfigurationError(
-            f"--profile-field {name}: {error.errors()[0]['msg']}. Write it as JSON, such as true or 8192."
+            f"--profile-field {name}: {error.errors()[0]['msg']}. Write it as JSON, such as {example}."
         ) from None
 
 

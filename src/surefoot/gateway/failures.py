@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from surefoot.core import errors
-from surefoot.policies import RateLimitExceeded, TokenBudgetExceeded
+from surefoot.policies import CostBudgetExceeded, RateLimitExceeded, TokenBudgetExceeded
 
 
 class Refusal(errors.SurefootError):
@@ -47,6 +47,7 @@ _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.ModelError, 502, "upstream_failed"),
     (RateLimitExceeded, 429, "rate_limit_exceeded"),
     (TokenBudgetExceeded, 429, "insufficient_quota"),
+    (CostBudgetExceeded, 429, "insufficient_quota"),
     (errors.SurefootError, 503, "unavailable"),
 )
 
@@ -59,6 +60,7 @@ _FLAGS = {
     'use RateLimit(mode="wait")': "start the gateway without --no-wait",
     "pass fail_open=True": "start the gateway with --fail-open",
     "Raise it or reset it": "Raise the gateway's --token-budget",
+    "Raise or reset the budget": "Raise the gateway's --cost-budget",
     "Check the API key": "Check the key that the gateway sends it. For --base-url, that is SUREFOOT_API_KEY",
 }
 

@@ -32,6 +32,7 @@ from surefoot.models.wire import (
     read_call,
     result_text,
     splice,
+    stated_cost,
     user_content,
     wire_id,
 )
@@ -314,7 +315,7 @@ class ChatDecoder(Decoder):
             raise provider_error(value)
         self._model = value.get("model") or self._model
         if usage := value.get("usage") or (value.get("x_groq") or {}).get("usage"):
-            self._usage = _usage(usage)
+            self._usage, self._cost = _usage(usage), stated_cost(usage, self._origin)
         events: list[ModelEvent] = []
         for choice in value.get("choices") or ():
             if not choice.get("index"):

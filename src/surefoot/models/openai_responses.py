@@ -29,6 +29,7 @@ from surefoot.models.wire import (
     read_call,
     result_text,
     splice,
+    stated_cost,
     user_content,
     wire_id,
 )
@@ -291,7 +292,7 @@ class ResponsesDecoder(Decoder):
             self._early_end = "filtered" if reason == "content_filter" else "length"
         self._model = response.get("model") or ""
         if usage := response.get("usage"):
-            self._usage = _usage(usage)
+            self._usage, self._cost = _usage(usage), stated_cost(usage, self._origin)
         self._whole = [part for item in response.get("output") or self._items for part in self._read(item)]
         self.has_ended = self.is_closed = True
         texts = [part.text for part in self._whole if isinstance(part, Text)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, get_type_hints
 
 from surefoot.core.errors import ConfigurationError, require
-from surefoot.core.model import Profile
+from surefoot.core.model import PRICE_EXAMPLE, Profile
 
 MAX_BYTES = 100_000
 _EXAMPLE = '{"native_tools": false, "coached": true}'
@@ -18,6 +19,7 @@ _WANTED: dict[object, str] = {
     bool | Literal["afresh"] | None: 'true, false, "afresh" or null',
     int | None: "a whole number or null",
     str: "text in quotes",
+    Mapping[str, float] | None: f"dollars per million tokens, such as {PRICE_EXAMPLE}",
 }
 
 

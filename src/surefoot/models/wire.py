@@ -15,6 +15,7 @@ from typing import Any
 from surefoot.core.errors import BadRequestError, ModelConnectionError
 from surefoot.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult, new_id
 from surefoot.core.model import FinishReason, ModelEvent, Response, Usage
+from surefoot.core.options import is_number
 
 MAX_ARGUMENT_DEPTH = 64
 
@@ -32,6 +33,7 @@ class Decoder(ABC):
         self._origin = origin
         self._early_end: FinishReason | None = None
         self._usage: Usage | None = None
+        self._cost: float | None = None
         self._model = ""
 
     @abstractmethod
@@ -56,7 +58,29 @@ class Decoder(ABC):
             finish_reason=self._early_end or ("calls" if ids else "stop"),
             usage=self._usage,
             model=self._model,
+            cost=self._cost,
         )
+
+
+def stated_cost(usage: dict[str, Any], origin: str) -> float | None:
+    """The US dollars that a provider says it has billed, in the `usage` of OpenAI's APIs."""
+    match usage:
+        case {"cost_in_usd_ticks": ticks} if _is_amount(ticks):  # xAI
+            return float(ticks / 10**10)
+        case {"cost": {"currency": "USD", "total_cost": total}} if _is_amount(total):  # Perplexity
+            return float(total)
+        # A bare number names no unit. OpenRouter's credits are dollars, but another server's need not be.
+        case {"cost": cost} if _is_amount(cost) and origin.startswith("openrouter:"):
+            if not usage.get("is_byok"):
+                return float(cost)
+            match usage.get("cost_details"):  # With the user's own key, `cost` is only OpenRouter's fee.
+                case {"upstream_inference_cost": upstream} if _is_amount(upstream):
+                    return float(cost + upstream)
+    return None
+
+
+def _is_amount(value: Any) -> bool:
+    return is_number(value) and value >= 0
 
 
 def _without_resent(parts: list[Part]) -> list[Part]:
