@@ -13,6 +13,7 @@ from surefoot.cli.run import run
 from surefoot.cli.serve import serve
 from surefoot.cli.sessions import sessions
 from surefoot.cli.submit import submit
+from surefoot.cli.ui import ui
 from surefoot.cli.worker import worker
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -20,6 +21,7 @@ app.command()(run)
 app.command()(chat)
 app.add_typer(sessions, name="sessions")
 app.command()(replay)
+app.command()(ui)
 app.command()(serve)
 app.command()(worker)
 app.command()(submit)

@@ -1,0 +1,1 @@
+"""The local web page behind `surefoot ui`. It only reads, and has no public names."""
