@@ -37,6 +37,9 @@ Key = Annotated[str | None, _in("Access", "The key that clients must send.", env
 Hosts = Annotated[list[str] | None, _in("Access", "A name that clients reach the gateway by. Repeatable.")]
 Origins = Annotated[list[str] | None, _in("Access", "A web page's origin that may call it. Repeatable.")]
 LogContent = Annotated[bool, _in("Access", "Log requests and replies too.", "--log-content")]
+Record = Annotated[
+    str | None, _in("Access", "Keep the traffic in this store, as in sqlite:///runs.db.", metavar="URL")
+]
 Others = Annotated[
     list[str] | None,
     _in("Models", "Serve this too, to requests that name it. Repeatable.", metavar="[NAME=]MODEL"),
@@ -133,6 +136,7 @@ def serve(
     also_serve: Others = None,
     context_window: Window = None,
     profile_field: Fields = None,
+    record: Record = None,
 ) -> int:
     """Serve a model, hardened, to any OpenAI or Anthropic client."""
     from surefoot.gateway import Gateway, server
@@ -192,6 +196,7 @@ def serve(
         check_values=not no_check_values,
         check_arguments=not no_check_arguments,
         escalate_to=other_model(escalate_to, base_url) if escalate_to else None,
+        record=record,
     )
     _log_to_stderr()
     server.run(gateway, server.listen(host, port, has_key=gateway_key is not None), drain=drain_timeout)

@@ -12,11 +12,12 @@ from typing import Any
 from surefoot.core import records
 from surefoot.core.batch import BatchRunner
 from surefoot.core.context import Context, RunState
+from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, StoreError, SurefootError, require
 from surefoot.core.events import Intervention, Retraction, StepStarted, TextDelta
 from surefoot.core.extension import Continue, Step, Stop, hooks, settle
 from surefoot.core.messages import Message, ToolCall, new_id
-from surefoot.core.model import ModelEvent, Request, Response, Settings, complete, load
+from surefoot.core.model import ModelEvent, Profile, Request, Response, Settings, complete, load
 from surefoot.core.recording import Recorder, dump_failure
 from surefoot.core.result import HelpRequest, Result, Status
 from surefoot.core.store import Entry
@@ -163,12 +164,8 @@ class Loop:
             raise _as_model_error(error, self._state.model.profile.name) from error
         if self._shown == len(response.text):
             self._shown_answer = response.text
-        reply = records.dump_response(_with_unique_ids(response, self._log.call_ids))
-        reply["model"] = response.model or self._state.model.profile.name
-        if response.usage and not response.message.origin:
-            reply["provider"] = self._state.model.profile.provider
         record(response)
-        self._log.add("reply", reply | {"seconds": round(time.monotonic() - began, 3)})
+        log_reply(self._log, response, self._state.model.profile, seconds=time.monotonic() - began)
         await self._log.flush()
 
     async def _conclude(self, step: Step) -> None:
@@ -252,6 +249,16 @@ class Loop:
         if text != self._shown_answer:
             self._retract()
             self._state.emit(TextDelta(text))
+
+
+def log_reply(log: Conversation, response: Response, profile: Profile, *, seconds: float | None) -> None:
+    reply = records.dump_response(_with_unique_ids(response, log.call_ids))
+    reply["model"] = response.model or profile.name
+    if response.usage and not response.message.origin:
+        reply["provider"] = profile.provider
+    if seconds is not None:
+        reply["seconds"] = round(seconds, 3)
+    log.add("reply", reply)
 
 
 def _as_model_error(error: Exception, model: str) -> ModelError:

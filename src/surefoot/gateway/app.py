@@ -15,6 +15,7 @@ from surefoot.control.decision import Rules
 from surefoot.core.errors import ModelError, import_extra
 from surefoot.core.model import Model, load
 from surefoot.core.options import require_count, require_flag
+from surefoot.core.store import Store
 from surefoot.evidence.checks import Checks
 from surefoot.gateway.access import Access
 from surefoot.gateway.asking import Asker, Hardening
@@ -32,12 +33,14 @@ from surefoot.gateway.relay import Passthrough, untranslatable
 from surefoot.gateway.reporting import Reporter, Visit
 from surefoot.gateway.responses.read import ResponsesInbound
 from surefoot.gateway.responses.write import ResponsesWriter
+from surefoot.gateway.traffic import Traffic
 from surefoot.gateway.writer import Writer
 from surefoot.models import forwarding, resolve_model
 from surefoot.models.wire import dumps
 from surefoot.policies import Policy
 from surefoot.policies.defaults import with_defaults
 from surefoot.policies.tokens import approximate_token_count, request_tokens
+from surefoot.stores import open_store
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
@@ -60,9 +63,9 @@ _METRICS = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
 class Gateway:
-    """Serves a model, hardened, to OpenAI and Anthropic clients. It keeps no conversation.
+    """Serves a model, hardened, to OpenAI and Anthropic clients. It needs to keep no conversation.
 
-    `models` are further ones, by the names that clients ask for.
+    `models` are further ones, by the names that clients ask for. `record` is a store for its traffic.
     `surefoot serve` runs one. Under another ASGI server, set `gateway_key` unless that listens on loopback.
     """
 
@@ -85,6 +88,7 @@ class Gateway:
         check_arguments: bool = True,
         escalate_to: Model | str | None = None,
         models: Mapping[str, Model | str] | None = None,
+        record: Store | str | None = None,
     ) -> None:
         require_flag("nudges", nudges)
         require_flag("sanitize", sanitize)
@@ -104,6 +108,8 @@ class Gateway:
         self._catalog = Catalog(model, models or {}, lambda m: hardening(model=with_defaults(m, policies)))
         self._access = Access(api_key=gateway_key, hosts=allowed_hosts, origins=allowed_origins)
         self._reporter = Reporter(log_content=log_content)
+        store = open_store(record) if isinstance(record, str) else record
+        self._traffic = None if store is None else Traffic(store)
         self._max_body_bytes = max_body_bytes
         self._places = threading.BoundedSemaphore(max_concurrency)
         endpoints: dict[str, Endpoint] = {
@@ -147,6 +153,8 @@ class Gateway:
                 await connection.reply(refusal.status, body, refusal.headers)
         finally:
             self._reporter.record(visit, connection.status or 499)
+            if visit.tally.journal:
+                await visit.tally.journal.save()
 
     async def _list(self, connection: Connection) -> None:
         name = connection.parameters.get("id")
@@ -198,6 +206,11 @@ class Gateway:
             raise invalid(untranslatable(inbound))
         writer = write(inbound, served.name)
         request = replace(inbound.request, relay=Passthrough(inbound, connection.headers, writer))
+        if self._traffic:
+            client = connection.headers.get("user-agent", "").partition(" ")[0][:100]
+            metadata = {"route": visit.route, "client": client}
+            about = {"agent": "gateway", "model": served.name, "metadata": metadata, "raw": True}
+            visit.tally.journal = self._traffic.open(request, about)
         asker = Asker(served.hardening, request, writer, visit.tally)
         if not inbound.is_stream:
             visit.response = await connection.while_connected(asker.ask(None))

@@ -25,6 +25,7 @@ from surefoot.evidence.checks import Checks, unbacked
 from surefoot.evidence.ledger import Finding, Ledger, Offer
 from surefoot.gateway.arguments import Undecided, validate
 from surefoot.gateway.failures import Refusal
+from surefoot.gateway.traffic import Journal
 from surefoot.gateway.writer import Writer
 from surefoot.models.schemas import may_call
 from surefoot.policies.base import no_response
@@ -52,9 +53,12 @@ class Tally:
     attempts: int = 0
     usage: Usage = field(default_factory=Usage)
     interventions: list[Intervention] = field(default_factory=list)
+    journal: Journal | None = None
 
     def note(self, kind: str, detail: str = "") -> None:
         self.interventions.append(Intervention(kind, detail))
+        if self.journal:
+            self.journal.note(self.interventions[-1])
 
 
 def must_call(request: Request) -> bool:
@@ -91,6 +95,17 @@ class Asker:
         return is_announcement or any(finding.problem for finding in self._check(text))
 
     async def ask(self, outlet: Outlet | None) -> Response:
+        if (journal := self._tally.journal) is None:
+            return await self._ask(outlet)
+        try:
+            response = await self._ask(outlet)
+        except BaseException as error:
+            journal.fail(error)
+            raise
+        journal.finish(response, is_partial=any(item.kind == "gave_up" for item in self._tally.interventions))
+        return response
+
+    async def _ask(self, outlet: Outlet | None) -> Response:
         request, stronger = self._original, self._hardening.stronger
         if stronger and _is_stuck(request):
             reason = "the calls make no progress"
@@ -107,6 +122,7 @@ class Asker:
         self, base: Model, request: Request, outlet: Outlet | None
     ) -> tuple[Response, GiveUp | None]:
         tally = self._tally
+        base = tally.journal.watch(base) if tally.journal else base
         harden = partial(hardened, base, sanitize=self._hardening.sanitize, hold=True, streams=bool(outlet))
         may_read_calls = _may_read_calls(request)
         model = harden(keeps_calls=may_read_calls and _speaks_of_tools(request))
@@ -247,6 +263,14 @@ def _again(
 
 
 async def _attempt(model: Model, request: Request, outlet: Outlet | None, tally: Tally) -> Response:
+    if tally.journal is None:
+        return await _reply(model, request, outlet, tally)
+    with tally.journal.attempt(request, model.profile) as replied:
+        replied(response := await _reply(model, request, outlet, tally))
+    return response
+
+
+async def _reply(model: Model, request: Request, outlet: Outlet | None, tally: Tally) -> Response:
     tally.attempts += 1
     start, response = len(tally.interventions), None
     async with aclosing(model.stream(request)) as events:
