@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from surefoot.core.messages import ToolCall, ToolResult
+
+if TYPE_CHECKING:
+    from surefoot.core.streaming import Event
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,16 @@ class Intervention:
     kind: str
     detail: str = ""
 
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The names of the sub-agents that lead to where it happened. It is empty for the run's own."""
+        return ()
+
+
+@dataclass(frozen=True, slots=True)
+class SubagentIntervention(Intervention):
+    path: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True, slots=True)
 class StepStarted:
@@ -58,3 +72,12 @@ class ToolFinished:
 
     call: ToolCall
     result: ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class SubagentEvent:
+    """An event of a sub-agent's run. `path` names the sub-agents that lead to it, from the call `call_id`."""
+
+    path: tuple[str, ...]
+    event: Event
+    call_id: str

@@ -15,6 +15,7 @@ from surefoot.core.events import (
     ReasoningDelta,
     Retraction,
     StepStarted,
+    SubagentEvent,
     TextDelta,
     ToolFinished,
     ToolStarted,
@@ -30,6 +31,7 @@ Event: TypeAlias = (
     | ToolStarted
     | ToolFinished
     | Intervention
+    | SubagentEvent
     | Result
 )
 
