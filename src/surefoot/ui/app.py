@@ -24,7 +24,7 @@ from surefoot.stores.search import Finder
 from surefoot.ui.addresses import Address
 from surefoot.ui.drawing import templates
 from surefoot.ui.guard import Guard
-from surefoot.ui.logs import Log, Logs
+from surefoot.ui.logs import Log, Logs, sound
 from surefoot.ui.overview import MOST_RUNS, Overview
 from surefoot.ui.timeline import landmarks, load_timeline
 
@@ -53,9 +53,14 @@ class _NotFound(Exception):
     pass
 
 
+class _Finder(Finder):
+    async def summary(self, info: SessionInfo) -> Summary:
+        return sound(await super().summary(info))
+
+
 class _Site:
     def __init__(self, store: Store) -> None:
-        self._finder, self._logs = Finder(store), Logs(store)
+        self._finder, self._logs = _Finder(store), Logs(store)
         self._templates = templates()
         self._templates.globals["store"] = _label(store)
 

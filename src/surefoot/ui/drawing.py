@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Collection
 from datetime import datetime
+from pathlib import PureWindowsPath
 from typing import Any
 
 import jinja2
 
-from surefoot.core.inspection import NO_RECORD, STATUSES, request_parts, verbatim
+from surefoot.core.inspection import NO_RECORD, STATUSES, Exchange, request_parts, verbatim
 from surefoot.core.money import dollars
 from surefoot.stores.marks import as_text
 from surefoot.ui.addresses import FILTERS, link
@@ -36,8 +38,9 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (ago, as_text, clock, counted, duration, indented, moment, number, price, share, tone, verbatim)
-    environment.filters.update({helper.__name__: helper for helper in helpers})
+    for helper in (ago, clock, counted, duration, indented, model_name, moment, number, price, share, tone):
+        environment.filters[helper.__name__] = helper
+    environment.filters.update(as_text=as_text, verbatim=verbatim)
     environment.globals.update(link=link, marked=marked, request_parts=request_parts)
     environment.globals.update(FILTERS=FILTERS, NO_RECORD=NO_RECORD, PAGE=PAGE, STATUSES=STATUSES)
     for name in environment.list_templates():  # Or the first page would wait for the compiler.
@@ -85,6 +88,15 @@ def ago(when: float) -> str:
 def share(part: float | None, whole: float) -> float:
     """A bar's length in percent. What is more than nothing stays visible."""
     return round(max(1.5, 100 * part / whole), 2) if part and whole else 0
+
+
+def model_name(model: object, calls: Collection[Exchange] = ()) -> str:
+    """A local server names its model by the path of a file. The last of `calls` may know a better name."""
+    name = str(model)
+    if not (name.startswith("/") or PureWindowsPath(name).drive):
+        return name
+    sent = next((call.sent for call in reversed(list(calls)) if not call.is_side), None)
+    return sent.profile.name if sent else PureWindowsPath(name).name
 
 
 def tone(status: str) -> str:

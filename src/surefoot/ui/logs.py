@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -43,7 +43,7 @@ class Log:
         """`None` until the whole log is loaded."""
         if self.damage:
             return Summary()
-        return summarize(self.entries) if self.is_whole else None
+        return sound(summarize(self.entries)) if self.is_whole else None
 
     @property
     def exchanges(self) -> dict[int, Exchange]:
@@ -74,6 +74,18 @@ class Log:
         """By the id of the call."""
         entries = enumerate(self.entries, self.offset)
         return {str(entry.data.get("call_id")): at for at, entry in entries if entry.kind == "result"}
+
+
+def sound(summary: Summary) -> Summary:
+    """A damaged log can put a value of any type in its summary, and one run must not break a whole list."""
+    texts = [summary.status, summary.agent, summary.model, summary.error]
+    texts += [text for pair in (*summary.interventions, *summary.tool_errors) for text in pair]
+    is_sound = (
+        all(isinstance(text, str) for text in texts)
+        and isinstance(summary.metadata, Mapping)
+        and all(isinstance(charge.stated, float | int | None) for charge in summary.charges)
+    )
+    return summary if is_sound else Summary()
 
 
 class Logs:

@@ -93,7 +93,7 @@ class Overview:
         for summary in self._summaries:
             counts.update({tool: 1 for tool, _ in summary.tool_errors})
             for tool, error in summary.tool_errors:
-                errors.setdefault(tool, Counter())[str(error)] += 1
+                errors.setdefault(tool, Counter())[error] += 1
         return [
             self._figure(
                 tool, runs, ", ".join(error for error, _ in errors[tool].most_common(2)), tool_error=tool

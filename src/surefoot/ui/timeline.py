@@ -21,8 +21,9 @@ from surefoot.ui.logs import PAGE, Log, Logs
 _MAX_DEPTH = 3  # Deeper sub-agents are a link away.
 _NESTED_PAGE = 48
 _LOOK_AHEAD = 40  # Entries past the page in which a rejected reply's successor is sought.
+_STEP_ENDS = ("step", "end")
 # Bookkeeping. What comes of it shows elsewhere.
-_SILENT = ("turn", "run", "control.", "subagent.")
+_SILENT_KINDS, _SILENT_PREFIXES = ("run", "call"), ("control.", "subagent.")
 
 
 @dataclass
@@ -118,7 +119,8 @@ class Timeline:
 
     @property
     def most_seconds(self) -> float:
-        times = [part.seconds for step in self.steps for part in (step, *step.calls.values())]
+        times = [step.seconds for step in self.steps]
+        times += [call.seconds for step in self.steps for call in step.calls.values()]
         return max(filter(None, times), default=0.0)
 
     @property
@@ -131,7 +133,7 @@ async def load_timeline(logs: Logs, log: Log, start: int | None = None, depth: i
     size = _NESTED_PAGE if depth else PAGE
     if start is None or start >= log.length:
         start = log.length - size
-    first, stop = _step_start(log, start), _step_start(log, start + size)
+    first, stop = _step_start(log, start), _next_step_start(log, start + size)
     timeline = Timeline(log, first, stop, _Builder(log).build(first, stop))
     for step in timeline.steps:
         for call in step.calls.values():
@@ -155,12 +157,16 @@ async def _children(logs: Logs, name: str) -> list[Log]:
 
 
 def _step_start(log: Log, position: int) -> int:
-    """Goes back to where a step begins, so that no page parts a call from its result."""
-    if position >= log.length:
-        return log.length
-    while position > log.offset and log.at(position - 1).kind not in ("step", "end"):
-        position -= 1
-    return max(position, log.offset)
+    """Pages are cut where a step begins, so that none parts a call from its result."""
+    for earlier in range(position, log.offset, -1):
+        if log.at(earlier - 1).kind in _STEP_ENDS:
+            return earlier
+    return _next_step_start(log, log.offset + 1) if log.offset else 0
+
+
+def _next_step_start(log: Log, position: int) -> int:
+    later = range(max(position, log.offset + 1), log.length)
+    return next((start for start in later if log.at(start - 1).kind in _STEP_ENDS), log.length)
 
 
 class _Builder:
@@ -214,21 +220,23 @@ class _Builder:
 
     def _on_reply(self, position: int, entry: Entry) -> None:
         reply, seconds = records.load_response(entry.data), entry.data.get("seconds")
-        logged = verbatim(reply.message)
+        logged, cost = verbatim(reply.message), cost_of(records.charges_in(entry))
         step = Step(
             position,
             entry.time,
             number=self._log.step_numbers.get(position),
             reply=reply,
             seconds=None if seconds is None else float(seconds),
-            cost=cost_of(records.charges_in(entry)),
+            cost=None if cost is None else float(cost),
             attempts=self._attempts,
             calls={call.id: Call(call) for call in reply.calls},
         )
         if reply.interventions:
             step.mending = Change(list(reply.interventions))
             raw = [_outcome(attempt) for attempt in self._attempts if attempt.sent]
-            if [text for _, text in raw] not in ([], [logged]):
+            if raw and raw[-1][1] == logged:  # The last attempt was taken as it came.
+                raw.pop()
+            if raw:
                 step.mending.before, step.mending.after = raw, ("The run went on with", logged)
         self._step, self._attempts = step, []
         self._items.append(step)
@@ -286,13 +294,15 @@ class _Builder:
         self._items.append(ending)
 
     def _on_other(self, position: int, entry: Entry) -> None:
-        if entry.kind == "step":
+        if entry.kind in ("step", "turn"):
             self._step = None
         elif entry.kind == "control.evidence" and self._step:
             self._step.evidence = [records.load_evidence(item) for item in entry.data["items"]]
             assert all(isinstance(item.text, str) for item in self._step.evidence)
-        elif entry.kind != "call" and not entry.kind.startswith(_SILENT):
-            (self._step.notes if self._step else self._items).append(_note(position, entry))
+        elif entry.kind not in _SILENT_KINDS and not entry.kind.startswith(_SILENT_PREFIXES):
+            previous = self._log.at(position - 1) if position > self._log.offset else None
+            if note := _note(position, entry, previous):
+                (self._step.notes if self._step else self._items).append(note)
 
     def _set_attempts_aside(self) -> None:
         for attempt in self._attempts:
@@ -314,7 +324,7 @@ def _text_of(reply: Entry) -> str:
         return "[unreadable]"
 
 
-def _note(position: int, entry: Entry) -> Note:
+def _note(position: int, entry: Entry, previous: Entry | None) -> Note | None:
     data, where = entry.data, (position, entry.time)
     if entry.kind == "approval":
         lines = [
@@ -329,11 +339,13 @@ def _note(position: int, entry: Entry) -> Note:
         return Note(*where, "Approved" if data["approved"] else "Denied", text, "wait")
     if entry.kind == FORK:
         return Note(*where, "Forked", f"from {data['from']} at entry {data['at']}")
-    if charges := records.charges_in(entry):
+    if charges := records.charges_in(entry, previous):
         usage = sum((charge.usage for charge in charges if charge.usage), Usage())
         return Note(
             *where, "Other model calls", f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
         )
+    if entry.kind == "usage":  # It sums up the entry before it.
+        return None
     return Note(*where, entry.kind, data=data)
 
 
