@@ -9,7 +9,7 @@ BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients servers bench bench-faults bench-replay lint constraints
+.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients test-browser servers bench bench-faults bench-replay lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -29,6 +29,9 @@ test-peers-live: $(PEERS_VENV)/.peers ## One of them on the real model
 
 test-clients: $(VENV)/.dev .tools/clients/.installed ## Codex, Claude Code and opencode, through the gateway. Needs Linux
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q -m clients tests/clients'
+
+test-browser: $(VENV)/.dev ## `surefoot ui` in a browser. Needs chromium on PATH
+	$(BIN)/pytest -q -m browser tests/ui
 
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
