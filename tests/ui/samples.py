@@ -68,9 +68,9 @@ async def marked_up(store, session):
     await made.run(f"Read this: {MARKUP}", session=session)
 
 
-async def delegated(store, session):
+async def delegated(store, session, call_id="call_1"):
     inner = agent(None, priced(LOOKUP), priced("The clerk found NL-48213."), name="clerk")
-    ask = ToolCall("clerk", {"task": "Find order A-17."}, id="call_1")
+    ask = ToolCall("clerk", {"task": "Find order A-17."}, id=call_id)
     tools = [inner.as_tool(name="clerk", description="Finds orders.")]
     made = agent(store, priced(ask), priced("It is NL-48213."), tools=tools)
     await made.run("Have the clerk find order A-17.", session=session)

@@ -61,6 +61,38 @@ def test_a_sub_agent_is_nested_in_its_call(site):
     assert site.get(page.links("Open this sub-agent's run")[0]).links("delegated") == ["/run?name=delegated"]
 
 
+def test_a_conversation_that_only_has_a_sub_agents_name_is_not_nested(site):
+    site.fill(samples.failed, "taken/call_1")
+    site.fill(samples.delegated, "taken")
+    page = site.get("/run", name="taken")
+    [child] = page.texts("child")
+    assert "The clerk found NL-48213." in child and "Refund" not in page.text
+    assert site.get(page.links("Open this sub-agent's run")[0]).links("taken")
+    assert not site.get("/run", name="taken/call_1").links("taken")
+
+
+def test_a_sub_agent_links_to_its_caller_though_the_calls_id_has_a_slash(site):
+    site.fill(samples.delegated, "slash", call_id="a/b")
+    page = site.get("/run", name="slash")
+    assert site.get(page.links("Open this sub-agent's run")[0]).links("slash") == ["/run?name=slash"]
+
+
+def test_an_answer_that_the_gateway_stored_shows_once(site):
+    async def relayed(store, session):
+        *entries, end = await samples.entries_of(samples.answered)
+        await store.append(session, [*entries, Entry("step", {}), end], expected=0)
+
+    page = shown(site, relayed)
+    assert page.texts("prose").count("It is parcel NL-48213.") == 1 and "The caller got" not in page.text
+
+
+def test_a_handoff_names_the_next_agent(site):
+    async def handed(store, session):
+        await store.append(session, [Entry("handoff.to", {"name": "billing"})], expected=0)
+
+    assert "Handed over to billing" in shown(site, handed).text
+
+
 def test_markup_stays_text_on_every_page(site):
     page = shown(site, samples.marked_up)
     entries = [stamp["href"] for stamp in page.all("stamp")]

@@ -115,14 +115,13 @@ class _Site:
         inbox = await self._logs.store.inbox(name)
         if not (log.length or inbox):
             raise _NotFound(str(family.unknown(name)))
-        is_child = log.is_whole and log.length and log.at(0).kind == "subagent.origin"
         return self._draw(
             "run.html",
             log=log,
             timeline=await load_timeline(self._logs, log, start),
             landmarks=landmarks(log) if log.summary else [],
             inbox=inbox,
-            parent=name.rpartition("/")[0] if is_child else "",
+            parent=await self._logs.parent(name),
         )
 
     async def request(self, address: Address) -> Response:

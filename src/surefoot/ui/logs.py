@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from surefoot.core import ancestry
 from surefoot.core.errors import StoreError
 from surefoot.core.inspection import Exchange, Summary, exchanges, summarize
 from surefoot.core.store import Entry, Store
@@ -15,6 +16,13 @@ _ENOUGH = PAGE + PAGE // 4  # With room to go back to where a step begins.
 _FIRST_GUESS = 50_000
 _PAST_ANY_END = 1 << 24
 _REMEMBERED = 64
+
+
+class _AnyName:
+    """Stands in for the store's names, which take too long to list."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
 
 
 @dataclass
@@ -37,6 +45,11 @@ class Log:
 
     def at(self, position: int) -> Entry:
         return self.entries[position - self.offset]
+
+    def possible_children(self, start: int, stop: int) -> dict[str, str]:
+        """Where these entries' sub-agents would be, each with the id of its call. Most do not exist."""
+        entries = self.entries[start - self.offset : stop - self.offset]
+        return ancestry.children(self.name, entries, _AnyName())
 
     @cached_property
     def summary(self) -> Summary | None:
@@ -121,6 +134,14 @@ class Logs:
                 return Log(name, entries, start)
             start = start + len(entries) - _ENOUGH if entries else start * 4 // 5
         return await self.whole(name)
+
+    async def parent(self, name: str) -> str:
+        """The conversation whose sub-agent this is, if any. A call's id may hold slashes too."""
+        parent = name
+        while parent := parent.rpartition("/")[0]:
+            if ancestry.children(parent, (await self.whole(parent)).entries, {name}):
+                break
+        return parent
 
     async def _caught_up(self, name: str) -> Log | None:
         if (known := self._known.get(name)) is None:

@@ -85,7 +85,7 @@ class Call:
     result: ToolResult | None = None
     result_position: int | None = None
     seconds: float | None = None
-    children: list[Timeline] = field(default_factory=list)
+    child: Timeline | None = None
 
 
 @dataclass
@@ -135,25 +135,20 @@ async def load_timeline(logs: Logs, log: Log, start: int | None = None, depth: i
         start = log.length - size
     first, stop = _step_start(log, start), _next_step_start(log, start + size)
     timeline = Timeline(log, first, stop, _Builder(log).build(first, stop))
-    for step in timeline.steps:
-        for call in step.calls.values():
-            if call.started is None or call.call.id in log.childless:
-                continue
-            for child in await _children(logs, f"{log.name}/{call.call.id}"):
-                is_shown = depth < _MAX_DEPTH
-                nested = await load_timeline(logs, child, None, depth + 1) if is_shown else None
-                call.children.append(nested or Timeline(child, child.length, child.length, []))
-            if call.result and not call.children:
-                log.childless.add(call.call.id)
+    calls = {id: call for step in timeline.steps for id, call in step.calls.items()}
+    for name, call_id in log.possible_children(first, stop).items():
+        call = calls.get(call_id)
+        if call is None or call.started is None or call_id in log.childless:
+            continue
+        child = await logs.whole(name)
+        if not child.length:
+            if call.result:
+                log.childless.add(call_id)
+        elif depth < _MAX_DEPTH:
+            call.child = await load_timeline(logs, child, None, depth + 1)
+        else:
+            call.child = Timeline(child, child.length, child.length, [])
     return timeline
-
-
-async def _children(logs: Logs, name: str) -> list[Log]:
-    """Asks for each name in turn: `family.children` needs all of the store's names."""
-    found: list[Log] = []
-    while (log := await logs.whole(f"{name}~{len(found) + 1}" if found else name)).length:
-        found.append(log)
-    return found
 
 
 def _step_start(log: Log, position: int) -> int:
@@ -278,6 +273,8 @@ class _Builder:
     def _on_ending(self, position: int, entry: Entry) -> None:
         data, step = entry.data, self._step
         self._set_attempts_aside()
+        if step is None and self._items and isinstance(last := self._items[-1], Step) and not last.calls:
+            step = last  # The gateway closes its last step before the end.
         ending = Ending(position, entry.time, str(data["status"]) if entry.kind == "end" else "failed")
         if data["error"]:
             ending.error_type, ending.error = str(data["error"]["type"]), str(data["error"]["message"])
@@ -337,6 +334,8 @@ def _note(position: int, entry: Entry, previous: Entry | None) -> Note | None:
         always = data["always"] and f"always, for this {'tool' if data['always'] == 'tool' else 'call'}"
         text = ", ".join(filter(None, (data.get("name", data["id"]), always, data["reason"])))
         return Note(*where, "Approved" if data["approved"] else "Denied", text, "wait")
+    if entry.kind == "handoff.to":
+        return Note(*where, "Handed over", f"to {data['name']}")
     if entry.kind == FORK:
         return Note(*where, "Forked", f"from {data['from']} at entry {data['at']}")
     if charges := records.charges_in(entry, previous):
