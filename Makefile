@@ -9,7 +9,7 @@ BENCH_VENV ?= .venv-bench
 QUESTION ?= Who supplies the butter?
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients test-browser servers bench bench-faults bench-replay lint constraints
+.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients test-browser test-web servers bench bench-faults bench-replay lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -32,6 +32,9 @@ test-clients: $(VENV)/.dev .tools/clients/.installed ## Codex, Claude Code and o
 
 test-browser: $(VENV)/.dev ## `surefoot ui` in a browser. Needs chromium on PATH
 	$(BIN)/pytest -q -m browser tests/ui
+
+test-web: $(VENV)/.dev .tools/web/.installed ## surefoot.web, read by the AI SDK's and AG-UI's own clients. Needs npm
+	$(BIN)/pytest -q -m npm tests/web
 
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
@@ -86,7 +89,7 @@ $(PEERS_VENV)/.peers: pyproject.toml tests/peers/constraints.txt
 		--editable ".[gateway]" --group peers
 	@touch $@
 
-.tools/clients/.installed: tests/clients/package.json
+.tools/%/.installed: tests/%/package.json
 	mkdir -p $(@D) && cp $< $(@D)
 	npm install --prefix $(@D) --no-audit --no-fund --loglevel error
 	@touch $@
