@@ -12,7 +12,6 @@ from rich.text import Text
 from surefoot.cli import terminal
 from surefoot.cli.keyboard import Keyboard
 from surefoot.core.result import Always, ApprovalRequest, Decision
-from surefoot.harness.callers import asker
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 
@@ -41,7 +40,7 @@ def decide(requests: Sequence[ApprovalRequest], keyboard: Keyboard) -> list[Deci
     decisions: list[Decision] = []
     allowed: set[object] = set()
     for request in requests:
-        tool = asker(request.id, request.reason), request.call.name
+        tool = request.path, request.call.name
         is_covered = tool in allowed and _scope(request)
         decisions.append(request.approve() if is_covered else _ask(request, keyboard))
         if decisions[-1].always == "tool":
@@ -51,7 +50,7 @@ def decide(requests: Sequence[ApprovalRequest], keyboard: Keyboard) -> list[Deci
 
 def _scope(request: ApprovalRequest) -> Always | None:
     """What "always" would cover. No rule answers a gate that gives its own reason."""
-    if asker(request.id, request.reason) is None:
+    if not request._is_routine:
         return None
     return "arguments" if request.call.name == "run_command" else "tool"
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from surefoot.cli import terminal
 from surefoot.core.batch import show_call
-from surefoot.core.events import Intervention, StepStarted, ToolFinished, ToolStarted
+from surefoot.core.events import Intervention, StepStarted, SubagentEvent, ToolFinished, ToolStarted
 from surefoot.core.result import Result
 from surefoot.core.streaming import Event, RunStream
 
@@ -25,6 +25,8 @@ def describe(event: Event) -> tuple[str, str] | None:
             return f"✗ {call.name}: {terminal.one_line(result.content, _WIDTH)}", "red"
         case ToolFinished(call, result):
             return f"← {call.name}: {_gist(result.content)}", "dim"
+        case SubagentEvent(path, inner) if line := describe(inner):
+            return f"  {terminal.one_line('/'.join(path))} {line[0]}", line[1]
         case Intervention(kind, detail):
             return f"! {kind}: {terminal.one_line(detail, _WIDTH)}".rstrip(": "), "yellow"
     return None

@@ -5,12 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 from surefoot.cli import exits, terminal
 from surefoot.core.errors import SurefootError
-from surefoot.core.messages import ToolCall
 from surefoot.core.result import Result
 
 
@@ -56,34 +54,7 @@ def print_json(value: object) -> None:
 
 
 def result_fields(result: Result) -> dict[str, Any]:
-    return {
-        "status": result.status,
-        "text": result.text,
-        "public_text": result.public_text,
-        "output": result.output,
-        "session": result.session,
-        "steps": result.steps,
-        "usage": asdict(result.usage),
-        "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
-        "cost": result.cost,
-        "cost_by_model": result.cost_by_model,
-        "evidence": [
-            {"kind": e.kind, "text": e.text, "source": e.source, "call": e.call and _call(e.call)}
-            for e in result.evidence
-        ],
-        "interventions": [asdict(item) for item in result.interventions],
-        "approvals": [
-            {"id": a.id, "call": _call(a.call), "reason": a.reason, "preview": a.preview}
-            for a in result.approvals
-        ],
-        "calls": [_call(call) for call in result.calls],
-        "help": result.help and asdict(result.help),
-        "error": result.error and _error(result.error),
-    }
-
-
-def _call(call: ToolCall) -> dict[str, Any]:
-    return {"id": call.id, "name": call.name, "arguments": call.arguments}
+    return result.to_dict() | {"error": result.error and _error(result.error)}
 
 
 def _error(error: SurefootError) -> dict[str, str]:

@@ -20,6 +20,7 @@ from surefoot.cli.notes import erase_notes
 from surefoot.cli.report import errors_as_json, print_json
 from surefoot.cli.storage import StoreURL, default_store
 from surefoot.cli.timeline import Timeline, counted
+from surefoot.core import ancestry
 from surefoot.core.errors import StoreError, require
 from surefoot.core.inspection import NO_RECORD, STATUSES, Summary, dump_exchange, exchanges, summarize
 from surefoot.core.money import dollars
@@ -109,20 +110,24 @@ def show(
 ) -> None:
     """Draw a conversation as a timeline. The numbers on the left are positions for `fork --at`."""
 
-    async def load(source: Store) -> tuple[family.Snapshot, list[str]]:
+    async def load(source: Store) -> tuple[family.Snapshot, dict[str, str]]:
         found = await family.snapshot(source, session)
-        return found, family.children(session, found.entries, await family.stored_names(source))
+        return found, ancestry.children(session, found.entries, await family.stored_names(source))
 
     with errors_as_json(as_json):
         found, children = asyncio.run(load(default_store(store)))
         calls = list(exchanges(found.entries)) if is_raw else []
     if as_json:
         entries, inbox = ([dump_entry(entry) for entry in part] for part in (found.entries, found.inbox))
-        fields = {"session": session, **_summary_fields(summarize(found.entries)), "subagents": children}
+        fields = {
+            "session": session,
+            **_summary_fields(summarize(found.entries)),
+            "subagents": list(children),
+        }
         raw = {"calls": [dump_exchange(call) for call in calls]} if is_raw else {}
         print_json(fields | {"entries": entries, "inbox": inbox} | raw)
     else:
-        timeline = Timeline(session, children=set(children), is_full=is_full, calls=calls)
+        timeline = Timeline(session, children=children, is_full=is_full, calls=calls)
         timeline.draw(found.entries, found.inbox)
     if not all(call.sent for call in calls):
         terminal.note(NO_RECORD)

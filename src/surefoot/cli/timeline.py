@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -52,12 +52,13 @@ class Timeline:
     """
 
     def __init__(
-        self, session: str, *, children: Collection[str], is_full: bool, calls: Iterable[Exchange] = ()
+        self, session: str, *, children: Mapping[str, str], is_full: bool, calls: Iterable[Exchange] = ()
     ) -> None:
         from rich.console import Console
 
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-        self._session, self._children, self._is_full = session, children, is_full
+        self._session, self._is_full = session, is_full
+        self._children = {call_id: name for name, call_id in children.items()}
         self._started: dict[str, float] = {}
         self._said = ""
         self._calls = {call.position: call for call in calls}
@@ -150,11 +151,15 @@ class Timeline:
             case "decision":
                 always = f" (always, for this {'tool' if data['always'] == 'tool' else 'call'})"
                 what = f"{data.get('name', data['id'])}{always if data['always'] else ''}"
+                what += (
+                    f" with {json.dumps(data['arguments'], ensure_ascii=False)}" if "proposed" in data else ""
+                )
                 yield Row(
                     "approved" if data["approved"] else "denied", _joined(what, data["reason"]), "magenta"
                 )
-            case "intervention":
-                yield Row("intervened", _joined(data["kind"], data["detail"]), "yellow")
+            case "intervention" | records.NESTED:
+                kind = "/".join([*data.get("path", ()), data["kind"]])
+                yield Row("intervened", _joined(kind, data["detail"]), "yellow")
             case "run":
                 labels = [f"{key}={as_text(value)}" for key, value in data["metadata"].items()]
                 yield Row("agent", ", ".join([data["agent"], data["model"], *labels]), "dim")
@@ -196,7 +201,7 @@ class Timeline:
         if entry.kind == "start":
             if data.get("by") == "caller":
                 yield Row("waits", f"for the caller's result of {call_id}", "magenta")
-            elif (child := f"{self._session}/{call_id}") in self._children and call_id not in self._started:
+            elif (child := self._children.get(call_id)) and call_id not in self._started:
                 yield Row("sub-agent", child, "cyan", is_prose=True)
             self._started[call_id] = entry.time
             return
@@ -222,7 +227,7 @@ class Timeline:
         elif entry.kind == FORK:
             yield Row("forked", f"from {entry.data['from']} at entry {entry.data['at']}", "blue")
         # What the hardening counts at each step is noise; what it does shows as an intervention.
-        elif entry.kind not in ("turn", "step", "call", "charges") and (
+        elif entry.kind not in ("turn", "step", "call", "charges", "lease") and (
             self._is_full or not entry.kind.startswith("control.")
         ):
             yield Row("recorded", f"{entry.kind} {json.dumps(entry.data, ensure_ascii=False)}", "dim")
@@ -234,7 +239,8 @@ def _message_rows(message: Message) -> Iterator[Row]:
     if message.origin == "harness":
         yield Row("harness", text, "yellow", is_prose=True)
     else:
-        yield Row("user", text, "bold", is_prose=True)
+        label = message.role if message.role != "assistant" else "said"
+        yield Row(label, text if message.role == "user" else verbatim(message), "bold", is_prose=True)
 
 
 def _joined(head: str, detail: str | None) -> str:

@@ -214,6 +214,12 @@ def synthesize(fault: Fault, detail: str, facts: Facts, rules: Rules) -> AskAgai
     return GiveUp(fault, detail)
 
 
+def may_reject(opening: str, check: Callable[[str], Sequence[Finding]], rules: Rules) -> bool:
+    """Whether the opening of a reply reads like one that will not do."""
+    is_announcement = rules.classifier is not None and rules.classifier.classify(opening).is_intent
+    return is_announcement or any(finding.problem for finding in check(opening))
+
+
 def may_redo(error: ModelError, redos: int) -> bool:
     """Whether to make a call again whose stream broke off."""
     return error.interrupted and redos < MAX_REDOS

@@ -18,7 +18,8 @@ from surefoot.control.markup import defuse, sanitize
 from surefoot.control.progress import Following, Progress
 from surefoot.control.repair import hardened
 from surefoot.core import records
-from surefoot.core.context import Context, recorded
+from surefoot.core.batch import UNFINISHED
+from surefoot.core.context import Context, recorded, state_of
 from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, UnsupportedAnswer, require
 from surefoot.core.extension import Caveat, Continue, Deny, Step, Stop, Unfounded
 from surefoot.core.messages import ToolCall
@@ -61,14 +62,22 @@ class _Turn:
         self.is_escalated = False
         self.evidence: Sequence[Mapping[str, Any]] = ()
         self.put_to_caller: set[str] = set()
+        self.unfinished: list[str] = []  # Sub-agents whose work no later step has made up for.
+        self._is_making_up = False
 
     def apply(self, entry: Entry) -> None:
         data = entry.data
+        if entry.kind == "result" and data.get("error") == UNFINISHED:
+            self.unfinished.append(data["name"])
+            self._is_making_up = False
+        elif entry.kind == "result" and self._is_making_up and data.get("error") is None:
+            self.unfinished = []
         match entry.kind:
             case "turn":
                 self._begin()
             case "reply":
                 self.unanswered, self.redos, self.evidence = None, 0, ()
+                self._is_making_up = True
             case "result" | "message" if data.get("origin") is None:
                 self.asked, self.unanswered = [], None
             case "approval":
@@ -174,7 +183,11 @@ class Control:
     def wrap_model(self, context: Context, model: Model) -> Model:
         if self._stronger:
             model = _Escalating(context, model, recorded(context, self._stronger))
-        return hardened(model, tools=lambda: context.tools, sanitize=self._sanitize)
+        if held := state_of(context).held:
+            held.may_reject = partial(
+                decision.may_reject, check=partial(self._check, context), rules=self._rules
+            )
+        return hardened(model, tools=lambda: context.tools, sanitize=self._sanitize, hold=bool(held))
 
     def gate(self, context: Context, call: ToolCall) -> Deny | Caveat | None:
         turn = context.view(_Turn)
@@ -217,12 +230,7 @@ class Control:
     ) -> Result | None:
         try:
             result = await proceed()
-            evidence = context.view(_Turn).evidence
-            return (
-                replace(result, evidence=list(map(records.load_evidence, evidence)))
-                if result and evidence
-                else result
-            )
+            return result and with_evidence(context, result)
         except (ModelError, PolicyError) as error:
             if (ask := context.view(_Turn).unanswered) and ask.answer:
                 return context.result(Status.ANSWERED, ask.answer)
@@ -259,7 +267,7 @@ class Control:
         if verdict.earlier:
             return Stop(verdict.earlier)
         _record_evidence(context, facts.check(step.response.text))
-        return _unless_cut_off(context, step.response)
+        return _unless_cut_off(context, step.response) or _unless_unfinished(context, step.response)
 
     def _check(self, context: Context, text: str) -> list[Finding]:
         return self._checks.of_answer(
@@ -352,6 +360,11 @@ def for_agent(control: Control, *, must_call: Sequence[str], escalate_to: Model 
     return own
 
 
+def with_evidence(context: Context, result: Result) -> Result:
+    evidence = context.view(_Turn).evidence
+    return replace(result, evidence=list(map(records.load_evidence, evidence))) if evidence else result
+
+
 def switches_of(control: Control) -> dict[str, Any]:
     """The plain options that differ from their defaults."""
     return control._switches
@@ -385,6 +398,16 @@ def _as_unsupported(context: Context, text: str, findings: Sequence[Finding]) ->
 def _ask_for_help(context: Context, request: HelpRequest) -> Stop:
     context.intervene("help_request", request.problem)
     return Stop(sanitize(defuse(request.render())), status=Status.NEEDS_HELP, help=request)
+
+
+def _unless_unfinished(context: Context, response: Response) -> Stop | None:
+    """An answer that rests on a sub-agent's partial one is partial too."""
+    if not (names := context.view(_Turn).unfinished):
+        return None
+    cause = f"{' and '.join(names)} did not finish"
+    context.intervene("partial_answer", cause)
+    error = RunIncomplete(f"The answer is partial: {cause}. See that sub-agent's conversation for why.")
+    return Stop(decision.as_partial(response.text, cause), status=Status.PARTIAL, error=error)
 
 
 def _unless_cut_off(context: Context, response: Response) -> Stop | None:

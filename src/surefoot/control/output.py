@@ -12,11 +12,13 @@ from typing import Any
 from surefoot.control.markup import repair_arguments
 from surefoot.core.context import Context
 from surefoot.core.errors import ConfigurationError, OutputError, require
+from surefoot.core.events import PartialOutput, Retraction, StepStarted, TextDelta
 from surefoot.core.extension import Continue, Step, Stop
 from surefoot.core.model import Request
 from surefoot.core.result import Result, Status
 from surefoot.core.signature import explain, without_titles
 from surefoot.core.store import Entry
+from surefoot.core.streaming import Event
 
 MAX_RETRIES = 2
 _ASK = "Give your final answer as one JSON object, with no other text, that fits this JSON Schema:\n{schema}"
@@ -95,6 +97,9 @@ class TypedOutput:
         except ValueError as problem:  # Another extension ended the run with text of its own.
             return replace(result, status=Status.PARTIAL, text=_partial(result.text), error=_error(problem))
 
+    def with_partials(self, emit: Callable[[Event], None]) -> Callable[[Event], None]:
+        return _Partials(emit, is_wrapped=self._is_wrapped)
+
     def _parse(self, text: str) -> Any:
         import pydantic
 
@@ -106,6 +111,43 @@ class TypedOutput:
             except pydantic.ValidationError as error:
                 raise ValueError(explain(error)) from None
         raise ValueError("it is not one complete JSON value")
+
+
+class _Partials:
+    """Passes a run's events on, and follows the text of a JSON answer with what it holds so far."""
+
+    def __init__(self, emit: Callable[[Event], None], *, is_wrapped: bool) -> None:
+        self._emit, self._is_wrapped = emit, is_wrapped
+        self._text, self._parsed_length = "", 0
+        self._last: Any = None
+
+    def __call__(self, event: Event) -> None:
+        self._emit(event)
+        if isinstance(event, StepStarted):
+            self._text, self._parsed_length = "", 0
+        elif isinstance(event, Retraction):
+            self._text, self._parsed_length = self._text[: max(0, len(self._text) - event.length)], 0
+        elif isinstance(event, TextDelta):
+            self._text += event.text
+            # A long answer is parsed less often, which keeps the work in proportion to its length.
+            if len(self._text) > self._parsed_length * 1.02:
+                self._parsed_length = len(self._text)
+                self._report()
+
+    def _report(self) -> None:
+        from pydantic_core import from_json
+
+        if not (opener := re.search(r"[{\[]", self._text)):
+            return
+        try:
+            value = from_json(self._text[opener.start() :], allow_partial="trailing-strings")
+        except (ValueError, TypeError):
+            return
+        if self._is_wrapped and isinstance(value, dict):
+            value = value.get("value")
+        if value and value != self._last:
+            self._last = value
+            self._emit(PartialOutput(value))
 
 
 def _values(text: str) -> Iterator[Any]:

@@ -23,6 +23,7 @@ from surefoot.core.errors import (
 from surefoot.core.events import (
     CallDelta,
     Intervention,
+    PartialOutput,
     ReasoningDelta,
     Retraction,
     StepStarted,
@@ -70,6 +71,7 @@ __all__ = [
     "Opaque",
     "OutputError",
     "Part",
+    "PartialOutput",
     "Pause",
     "PolicyError",
     "Profile",

@@ -6,21 +6,26 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Never, Protocol
 
 from surefoot.core import records
 from surefoot.core.conversation import Conversation, V
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.events import Intervention
+from surefoot.core.generics import Deps, any_parameters
 from surefoot.core.messages import Message, ToolCall
-from surefoot.core.model import Model, Request, Response, Usage, complete
+from surefoot.core.model import Model, Profile, Request, Response, Usage, as_model, complete
 from surefoot.core.money import Charge
 from surefoot.core.recording import Recorder
 from surefoot.core.result import Decision, Result, Status
-from surefoot.core.store import Entry, Store
+from surefoot.core.store import Entry, MemoryStore, Store
 
 if TYPE_CHECKING:
     from surefoot.core.tools import Tool
+
+
+class HeldText(Protocol):
+    may_reject: Callable[[str], bool]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -37,6 +42,13 @@ class RunState:
     hide_errors: bool = False
     tools: Mapping[str, Tool] = field(default_factory=dict)
     recorder: Recorder | None = None
+    held: HeldText | None = None  # Set when the run's reader cannot take text back.
+
+
+def charge_for(response: Response, profile: Profile) -> Charge:
+    """For a reply that is paid for, and does not enter the log."""
+    name, provider = response.model or profile.name, records.provider_of(response, profile)
+    return Charge(name, provider, response.usage, time.time(), response.cost)
 
 
 def extension_entry(kind: str, data: Mapping[str, Any]) -> Entry:
@@ -48,8 +60,10 @@ def extension_entry(kind: str, data: Mapping[str, Any]) -> Entry:
         raise ConfigurationError(f"The data of a {kind!r} entry must be JSON: {error}.") from error
 
 
-class Context:
+class Context(Generic[Deps]):
     """One run, as its extensions see it."""
+
+    __class_getitem__ = any_parameters
 
     def __init__(self, state: RunState) -> None:
         self._state = state
@@ -69,9 +83,10 @@ class Context:
         return self._conversation.store
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> Deps:
         """Whatever the caller passed as `deps=`."""
-        return self._state.deps
+        deps: Deps = self._state.deps
+        return deps
 
     @property
     def model(self) -> Model:
@@ -127,12 +142,12 @@ class Context:
         self._conversation.add("intervention", {"kind": kind, "detail": detail})
         self._state.emit(Intervention(kind, detail))
 
-    async def complete(self, request: Request, *, model: Model | None = None) -> Response:
+    async def complete(self, request: Request, *, model: Model | str | None = None) -> Response:
         """Make a model call on the side, such as for a summary. Its usage counts towards the run's."""
+        model = as_model("model", model) if isinstance(model, str) else model
         model = recorded(self, model) if model and model is not self.model else self.model
         response = await complete(model, request)
-        name, provider = response.model or model.profile.name, records.provider_of(response, model.profile)
-        add_charges(self, [Charge(name, provider, response.usage, time.time(), response.cost)])
+        self._conversation.add_charges([charge_for(response, model.profile)])
         return response
 
     def add_usage(self, usage: Usage) -> None:
@@ -146,6 +161,7 @@ class Context:
             status=status,
             text=text,
             session=self.session,
+            agent=self.name,
             usage=turn.usage,
             _charges=tuple(turn.charges),
             steps=turn.steps,
@@ -160,16 +176,46 @@ def recorded(context: Context, model: Model) -> Model:
     return recorder.watch(model) if recorder else model
 
 
-def add_charges(context: Context, charges: Sequence[Charge]) -> None:
-    context._conversation.add_charges(charges)
+def state_of(context: Context) -> RunState:
+    """For Surefoot's own parts."""
+    return context._state
 
 
-class ToolContext(Context):
-    """A tool gets this by annotating a parameter with it. The model never sees that parameter."""
+class _NoModel:
+    profile = Profile()
 
-    def __init__(self, state: RunState, call: ToolCall) -> None:
+    def stream(self, request: Request) -> Never:
+        raise ConfigurationError(
+            "This ToolContext belongs to no run, so it has no model. Pass model= to complete()."
+        )
+
+
+class ToolContext(Context[Deps]):
+    """A tool gets this by annotating a parameter with it. The model never sees that parameter.
+
+    To call such a tool in a test, make one with `ToolContext(deps=...)`.
+    """
+
+    def __init__(
+        self,
+        state: RunState | None = None,
+        call: ToolCall | None = None,
+        *,
+        deps: Deps | None = None,
+        session: str = "test",
+    ) -> None:
+        if state is None:
+            log = Conversation(MemoryStore(), session)
+            state = RunState(
+                conversation=log,
+                name="agent",
+                max_steps=1,
+                deps=deps,
+                model=_NoModel(),
+                emit=lambda event: None,
+            )
         super().__init__(state)
-        self.call = call
+        self.call = call or ToolCall("tool")
 
     @property
     def idempotency_key(self) -> str:

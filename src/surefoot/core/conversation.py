@@ -6,7 +6,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from surefoot.core import records
@@ -16,7 +16,7 @@ from surefoot.core.messages import Message, Opaque, ToolCall, ToolResult
 from surefoot.core.model import Response, Usage
 from surefoot.core.money import Charge
 from surefoot.core.result import ApprovalRequest, Decision
-from surefoot.core.store import ENTRY_VERSION, Entry, Store
+from surefoot.core.store import ENTRY_VERSION, Entry, Store, check_position
 
 
 class View(Protocol):
@@ -52,7 +52,8 @@ class OpenStep:
 class Turn:
     """Everything since the caller's last prompt."""
 
-    start: int
+    start: int  # Among the messages.
+    position: int = 0  # Among the entries.
     steps: int = 0
     called_tools: bool = False
     usage: Usage = field(default_factory=Usage)
@@ -63,13 +64,32 @@ class Turn:
     handed_over: set[str] = field(default_factory=set)
     step: OpenStep | None = None
     ending: Mapping[str, Any] | None = None
-    failure: Mapping[str, Any] | None = None  # The error that stopped it, until it is resumed.
+    failure: Mapping[str, Any] | None = None  # What stopped it, until it is resumed.
+    lease: Mapping[str, Any] | None = None
+    leased_at: int = 0
+
+    @property
+    def unanswered(self) -> list[ApprovalRequest]:
+        return [request for key, request in self.approvals.items() if key not in self.decisions]
+
+    @property
+    def awaited(self) -> list[ToolCall]:
+        """The calls whose results the caller owes."""
+        return [call for call in self.step.pending if call.id in self.handed_over] if self.step else []
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.ending is None and not (self.failure or self.unanswered or self.awaited)
 
 
 class Conversation:
-    """Entries take effect when they are added, and reach the store at the next `flush`."""
+    """Entries take effect when they are added, and reach the store at the next `flush`.
 
-    def __init__(self, store: Store, session: str) -> None:
+    A sub-agent's has its `caller`'s, and goes on only while nobody else has written to that.
+    """
+
+    def __init__(self, store: Store, session: str, *, caller: Conversation | None = None) -> None:
+        self._caller = caller
         self.store = store
         self.session = session
         self.entries: list[Entry] = []
@@ -114,9 +134,11 @@ class Conversation:
             raise StoreError(f"A newer Surefoot wrote conversation {self.session!r}. Upgrade to open it.")
         with self._lock:
             try:
-                self.turn.failure = entry.data["error"] if entry.kind == "failure" else None
+                self.turn.failure = entry.data if entry.kind == "failure" else None
                 if apply := _APPLY.get(entry.kind):
                     apply(self, entry.data)
+                if entry.kind == records.NESTED:
+                    self.turn.interventions += records.interventions_in(entry)
                 for charge in records.charges_in(entry, self.entries[-1] if self.entries else None):
                     self.turn.charges.append(charge)
                     if charge.usage:
@@ -142,9 +164,18 @@ class Conversation:
         async with self._flushing:
             unsaved, taken = self.entries[self._stored :], self._taken
             if unsaved:
+                if self._caller and unsaved[-1].kind != "result":  # What has happened is kept in any case.
+                    await self._caller._require_no_other_writer()
                 await self.store.append(self.session, unsaved, expected=self._stored, taken=taken)
                 self._stored += len(unsaved)
                 self._taken -= taken
+
+    async def _require_no_other_writer(self) -> None:
+        async with self._flushing:
+            news = await self.store.read(self.session, start=self._stored)
+            check_position(self.session, self._stored + len(news), self._stored)
+        if self._caller:
+            await self._caller._require_no_other_writer()
 
     async def store_alone(self, entry: Entry) -> None:
         """Store an entry without the unsaved ones, which may be half done. Nothing may follow it here."""
@@ -166,12 +197,19 @@ class Conversation:
             return state
 
     def _on_turn(self, data: Mapping[str, Any]) -> None:
-        self.turn = Turn(len(self.messages))
+        self.turn = Turn(len(self.messages), len(self.entries))
 
     def _on_message(self, data: Mapping[str, Any]) -> None:
-        step = self.turn.step
-        (step.deferred if step and step.pending else self.messages).append(records.load_message(data))
+        step, message = self.turn.step, records.load_message(data)
+        (step.deferred if step and step.pending else self.messages).append(message)
         self.owes_reply = True
+        if message.role != "user":  # From a history that the caller brought.
+            self.call_ids.update(call.id for call in message.calls)
+            self.succeeded.update(result.name for result in message.results if result.error is None)
+
+    def _on_lease(self, data: Mapping[str, Any]) -> None:
+        if data != self.turn.lease:
+            self.turn.lease, self.turn.leased_at = data, len(self.entries)
 
     def _on_reply(self, data: Mapping[str, Any]) -> None:
         response, turn = records.load_response(data), self.turn
@@ -188,21 +226,24 @@ class Conversation:
 
     def _on_approval(self, data: Mapping[str, Any]) -> None:
         assert self.turn.step
-        request = ApprovalRequest(
-            id=data["id"],
-            call=records.load_part(data["call"]),
-            reason=data["reason"],
-            preview=data.get("preview", ""),
-        )
+        request = records.load_approval(data)
         self.turn.approvals[request.id] = request
-        self.turn.step.started.discard(
-            data["blocks"]
-        )  # A tool that asked for approval is to be called again.
+        self.turn.step.started.discard(data["blocks"])  # A tool that asked is to be called again.
 
     def _on_decision(self, data: Mapping[str, Any]) -> None:
+        edited = data["arguments"] if "proposed" in data else None
         self.turn.decisions[data["id"]] = Decision(
-            id=data["id"], approved=data["approved"], reason=data["reason"], always=data["always"]
+            id=data["id"],
+            approved=data["approved"],
+            reason=data["reason"],
+            always=data["always"],
+            arguments=edited,
         )
+        if edited is not None and (step := self.turn.step):
+            step.calls = [
+                replace(call, arguments=edited, raw_arguments="") if call.id == data["id"] else call
+                for call in step.calls
+            ]
 
     def _on_start(self, data: Mapping[str, Any]) -> None:
         assert self.turn.step
@@ -242,7 +283,7 @@ class ConversationCache:
     SIZE = 32
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._idle: dict[str, Conversation] = {}
         self._lock = threading.Lock()
 
@@ -251,7 +292,7 @@ class ConversationCache:
         with self._lock:
             log = self._idle.pop(session, None)
         if log is None or not await log.catch_up():
-            log = Conversation(self._store, session)
+            log = Conversation(self.store, session)
             await log.catch_up()
         yield log
         if log.is_saved:  # After a failure, only the store knows what was stored.

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import errno
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 
 class SurefootError(Exception):
     """The base of every error that Surefoot raises."""
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """`dict(error)` has its type, message and plain fields, which is how JSON encoders find them."""
+        yield from (("type", type(self).__name__), ("message", str(self)))
+        for name, value in vars(self).items():
+            is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+            if not name.startswith("_") and (isinstance(value, str | int | float | None) or is_texts):
+                yield name, value
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take keyword arguments, which the default would lose between processes.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from surefoot.core.messages import ToolCall, ToolResult
 
@@ -23,10 +23,21 @@ class ReasoningDelta:
 
 @dataclass(frozen=True, slots=True)
 class CallDelta:
-    """A piece of a call's arguments. It shows progress only; the whole call comes with the response."""
+    """A piece of a call's arguments. It shows progress only; the whole call comes with the response.
+
+    `id` is the provider's. A call that came with none, or with one already used, gets another once whole.
+    """
 
     name: str
     text: str
+    id: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class PartialOutput:
+    """The typed output so far, as JSON values that are not yet validated. Each replaces the one before."""
+
+    value: Any
 
 
 @dataclass(frozen=True, slots=True)

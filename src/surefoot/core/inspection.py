@@ -66,7 +66,7 @@ def summarize(entries: Sequence[Entry]) -> Summary:
         summary.charges = records.charges_of(entries)
         summary.usage = sum((charge.usage for charge in summary.charges if charge.usage), Usage())
         summary.prompt = next((m.text for m in log.messages if m.role == "user" and not m.origin), "")
-        error = log.turn.ending["error"] if log.turn.ending else log.turn.failure
+        error = (log.turn.ending or log.turn.failure or {}).get("error")
         summary.error = error["message"] if error else ""
         summary.status = _status(log.turn)
     return summary
@@ -81,7 +81,7 @@ def _count(summary: Summary, entry: Entry) -> None:
             summary.steps += 1
             summary.model = data["model"]
             summary.interventions += [(item["kind"], summary.model) for item in data["interventions"]]
-        case "intervention":
+        case "intervention" | records.NESTED:
             summary.interventions.append((data["kind"], summary.model))
         case "result" if data.get("error") not in (None, "Denied"):
             summary.tool_errors.append((data["name"], data["error"]))
@@ -92,11 +92,9 @@ def _status(turn: Turn) -> str:
         return str(turn.ending["status"])
     if turn.failure:
         return FAILED
-    if turn.approvals.keys() - turn.decisions.keys():
+    if turn.unanswered:
         return str(Status.NEEDS_APPROVAL)
-    if turn.step and any(call.id in turn.handed_over for call in turn.step.pending):
-        return str(Status.NEEDS_RESULTS)
-    return UNFINISHED
+    return str(Status.NEEDS_RESULTS) if turn.awaited else UNFINISHED
 
 
 @dataclass(frozen=True, slots=True)

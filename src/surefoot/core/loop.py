@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from surefoot.core import records
-from surefoot.core.batch import BatchRunner
-from surefoot.core.context import Context, RunState
+from surefoot.core.batch import BatchRunner, waiting
+from surefoot.core.context import Context, RunState, charge_for, state_of
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ModelError, PolicyError, RunIncomplete, StoreError, SurefootError, require
 from surefoot.core.events import Intervention, Retraction, StepStarted, TextDelta
@@ -58,9 +58,11 @@ class Loop:
         for wrap in reversed(hooks(setup.extensions, "wrap_model")):
             state.model = wrap(self._context, state.model)
 
-    async def run(self, *, one_step: bool) -> Result | None:
+    async def run(self, *, until: Callable[[], bool]) -> Result | None:
+        """Take steps until there is a result, or `until` says so after one."""
+
         async def advance() -> Result | None:
-            while (result := await self._step()) is None and not one_step:
+            while (result := await self._step()) is None and not until():
                 pass
             return result
 
@@ -79,7 +81,7 @@ class Loop:
                     await self._log.store_alone(Entry("failure", {"error": dump_failure(error)}))
             raise
         if result and result.error and self._log.turn.ending is None:
-            self._log.add("failure", {"error": dump_failure(result.error)})
+            self._log.add("failure", {"error": dump_failure(result.error), "text": result.text})
         await self._log.flush()
         if result and result.status not in (Status.NEEDS_APPROVAL, Status.NEEDS_RESULTS):
             self._show(result.text)
@@ -93,12 +95,12 @@ class Loop:
             if step.pending:
                 await log.take_inbox()  # A change of mode must reach the gates.
                 await self._gather_tools()
-                if waiting := await self._batches.run(step):
-                    return waiting
+                if paused := await self._batches.run(step):
+                    return paused
             await self._conclude(
                 Step(response=step.response, results=step.ordered_results, is_answer=not step.calls)
             )
-        return None if turn.ending is None else self._result(turn.ending)
+        return None if turn.ending is None else result_in(self._context)
 
     async def _ask_model(self) -> None:
         """Add a reply to the log, unless the run ends first."""
@@ -121,9 +123,8 @@ class Loop:
         await self._gather_tools()
         settings = self._setup.settings
         if self._log.turn.called_tools and settings.tool_choice not in (None, "auto", "none"):
-            settings = replace(
-                settings, tool_choice=None
-            )  # A forced choice would never let the model answer.
+            # A forced choice would never let the model answer.
+            settings = replace(settings, tool_choice=None)
         request = Request(
             messages=self._context.messages,
             tools=tuple(tool.spec for tool in self._state.tools.values()),
@@ -159,6 +160,8 @@ class Loop:
             self._retract()
             for intervention in interventions:
                 self._log.add("intervention", asdict(intervention))
+            if isinstance(error, PolicyError) and (paid := getattr(error, "response", None)):
+                self._log.add_charges([charge_for(paid, self._state.model.profile)])
             if isinstance(error, SurefootError | AssertionError):  # The latter is a test that fails.
                 raise
             raise _as_model_error(error, self._state.model.profile.name) from error
@@ -231,14 +234,6 @@ class Loop:
             },
         )
 
-    def _result(self, ending: Mapping[str, Any]) -> Result:
-        return self._context.result(
-            Status(ending["status"]),
-            ending["text"],
-            help=ending["help"] and HelpRequest(**ending["help"]),
-            error=ending["error"] and records.load_error(ending["error"]),
-        )
-
     def _retract(self) -> None:
         if self._shown:
             self._state.emit(Retraction(self._shown))
@@ -249,6 +244,24 @@ class Loop:
         if text != self._shown_answer:
             self._retract()
             self._state.emit(TextDelta(text))
+
+
+def result_in(context: Context) -> Result | None:
+    """How the log says that the run stopped, or `None` if it is under way. A failed run raises its error."""
+    turn = state_of(context).conversation.turn
+    if ending := turn.ending:
+        return context.result(
+            Status(ending["status"]),
+            ending["text"],
+            help=ending["help"] and HelpRequest(**ending["help"]),
+            error=ending["error"] and records.load_error(ending["error"]),
+        )
+    if turn.failure:
+        error = records.load_error(turn.failure["error"])
+        if "text" not in turn.failure:
+            raise error
+        return context.result(Status.PARTIAL, turn.failure["text"], error=error)
+    return waiting(context)
 
 
 def log_reply(log: Conversation, response: Response, profile: Profile, *, seconds: float | None) -> None:

@@ -218,8 +218,8 @@ class Model(Protocol):
 class ModelWrapper:
     """A base for a model around another model. Override `stream`; the profile shows through."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model | str) -> None:
+        self.model = as_model("model", model) if isinstance(model, str) else model
 
     @property
     def profile(self) -> Profile:
@@ -230,6 +230,19 @@ class ModelWrapper:
 
     async def load(self) -> None:
         await load(self.model)
+
+
+def as_model(option: str, model: Model | str) -> Model:
+    """Wherever a model is taken, so is its "provider:name"."""
+    if isinstance(model, str):
+        from surefoot.models import resolve_model
+
+        return resolve_model(model)
+    require(
+        hasattr(model, "stream") and hasattr(model, "profile") and not isinstance(model, type),
+        f'{option} takes a string such as "openai:NAME", or an object with stream() and profile.',
+    )
+    return model
 
 
 def priced(model: Model) -> Model:
@@ -266,9 +279,10 @@ async def load(model: Model) -> None:
 
 
 async def complete(
-    model: Model, request: Request, *, on_event: Callable[[ModelEvent], object] | None = None
+    model: Model | str, request: Request, *, on_event: Callable[[ModelEvent], object] | None = None
 ) -> Response:
     """Run one model call to its end. The response lists the interventions that the stream announced."""
+    model = as_model("complete()", model) if isinstance(model, str) else model
     interventions: list[Intervention] = []
     response: Response | None = None
     async with aclosing(priced(model).stream(request)) as events:

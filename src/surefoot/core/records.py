@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from itertools import pairwise
 from typing import Any
 
 from surefoot.core.errors import StoreError, SurefootError, UnsupportedAnswer
-from surefoot.core.events import Intervention
+from surefoot.core.events import Intervention, SubagentIntervention
 from surefoot.core.messages import (
     Document,
     Image,
@@ -23,9 +24,10 @@ from surefoot.core.messages import (
 )
 from surefoot.core.model import Profile, Response, Usage
 from surefoot.core.money import Charge
-from surefoot.core.result import Evidence
+from surefoot.core.result import ApprovalRequest, Evidence
 from surefoot.core.store import Entry
 
+NESTED = "subagent.intervention"
 _PARTS: dict[str, type[Part]] = {
     "text": Text,
     "reasoning": Reasoning,
@@ -128,6 +130,43 @@ def charges_of(entries: Sequence[Entry]) -> list[Charge]:
 def _load_charge(data: Mapping[str, Any], provider: str, time: float) -> Charge:
     usage = data["usage"] and Usage(**data["usage"])
     return Charge(data["model"] or "other", provider, usage, time, data.get("cost"))
+
+
+def interventions_in(entry: Entry) -> list[Intervention]:
+    if entry.kind == "reply":
+        return [load_intervention(item) for item in entry.data["interventions"]]
+    return [load_intervention(entry.data)] if entry.kind in ("intervention", NESTED) else []
+
+
+def load_intervention(data: Mapping[str, Any]) -> Intervention:
+    return (
+        SubagentIntervention(**{**data, "path": tuple(data["path"])})
+        if "path" in data
+        else Intervention(**data)
+    )
+
+
+def dump_approval(request: ApprovalRequest) -> dict[str, Any]:
+    shown = {"call": dump_part(request.call), "reason": request.reason, "preview": request.preview}
+    return {"id": request.id, **shown, "path": list(request.path), "routine": request._is_routine}
+
+
+def load_approval(data: Mapping[str, Any]) -> ApprovalRequest:
+    if "path" in data:
+        path, is_routine = data["path"], data["routine"]
+    else:  # An earlier release had the sub-agents' names only in the reason.
+        path, rest = [], data["reason"]
+        while found := re.match(r"Asked by ([\w-]+)\.(?: |$)", rest):
+            path, rest = [*path, found[1]], rest[found.end() :]
+        is_routine = not rest and data["id"].count("/") == len(path)
+    return ApprovalRequest(
+        id=data["id"],
+        call=load_part(data["call"]),
+        reason=data["reason"],
+        preview=data.get("preview", ""),
+        path=tuple(path),
+        _is_routine=is_routine,
+    )
 
 
 def dump_evidence(evidence: Evidence) -> dict[str, Any]:

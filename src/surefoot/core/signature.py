@@ -56,7 +56,9 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def is_annotated_as(parameter: inspect.Parameter, kind: type) -> bool:
-    return kind is parameter.annotation or kind in typing.get_args(parameter.annotation)
+    """Also with type parameters, or as one side of a union."""
+    hints = (parameter.annotation, *typing.get_args(parameter.annotation))
+    return any(kind is (typing.get_origin(hint) or hint) for hint in hints)
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import Any, Generic, Self, TypeAlias
 
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.events import (
     CallDelta,
     Intervention,
+    PartialOutput,
     ReasoningDelta,
     Retraction,
     StepStarted,
@@ -20,6 +22,7 @@ from surefoot.core.events import (
     ToolFinished,
     ToolStarted,
 )
+from surefoot.core.generics import Output, any_parameters
 from surefoot.core.result import Result
 
 Event: TypeAlias = (
@@ -27,6 +30,7 @@ Event: TypeAlias = (
     | TextDelta
     | ReasoningDelta
     | CallDelta
+    | PartialOutput
     | Retraction
     | ToolStarted
     | ToolFinished
@@ -36,10 +40,24 @@ Event: TypeAlias = (
 )
 
 
-class RunStream:
-    """Yields a run's events, and its `Result` last. Leaving the `async with` block early cancels the run."""
+class RunStream(Generic[Output]):
+    """Yields a run's events, and its `Result` last.
 
-    def __init__(self, session: str, start: Callable[[Callable[[Event], None]], Awaitable[Result]]) -> None:
+    Leaving the `async with` block early cancels the run. A detached run goes on, and joins `detached`.
+    """
+
+    __class_getitem__ = any_parameters
+
+    def __init__(
+        self,
+        session: str,
+        start: Callable[[Callable[[Event], None]], Awaitable[Result]],
+        *,
+        detached: set[asyncio.Task[Any]] | None = None,
+    ) -> None:
+        self._detached = detached
+        self._has_begun = asyncio.Event()
+        self._has_left = False
         self.session = session
         self._start = start
         self._events: deque[Event | None] = deque()  # `None` ends them.
@@ -47,7 +65,7 @@ class RunStream:
         self._task: asyncio.Task[Result] | None = None
         self._is_drained = False
 
-    async def __aenter__(self) -> RunStream:
+    async def __aenter__(self) -> Self:
         require(self._task is None, "A stream runs once. Call agent.stream() again.")
         loop = asyncio.get_running_loop()
 
@@ -59,7 +77,9 @@ class RunStream:
                 return
             if not self._events:
                 self._has_events.set()
-            self._events.append(event)
+                self._has_begun.set()
+            if not self._has_left:
+                self._events.append(event)
 
         async def run() -> Result:
             result = await self._start(emit)
@@ -72,12 +92,29 @@ class RunStream:
 
     async def __aexit__(self, *exception: object) -> None:
         assert self._task
+        if self._detached is not None and not self._task.done():
+            self._has_left = True
+            self._events.clear()
+            self._is_drained = True
+            self._detached.add(self._task)
+            self._task.add_done_callback(self._ended_alone)
+            if exception[0] is None:  # So that whoever attaches next finds it in the store.
+                await self._has_begun.wait()
+            return
         self._task.cancel()
         await asyncio.wait([self._task])
         if not self._task.cancelled() and self._task.exception() and not (self._is_drained or exception[0]):
             self._task.result()
 
-    def __aiter__(self) -> RunStream:
+    def _ended_alone(self, task: asyncio.Task[Result]) -> None:
+        assert self._detached is not None
+        self._detached.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logging.getLogger("surefoot").warning(
+                "The detached run of %r failed", self.session, exc_info=error
+            )
+
+    def __aiter__(self) -> Self:
         require(self._task, "Enter the stream first: `async with agent.stream(...) as run:`.")
         return self
 
@@ -92,7 +129,7 @@ class RunStream:
         raise StopAsyncIteration
 
     @property
-    def result(self) -> Result:
+    def result(self) -> Result[Output]:
         if self._task is None or not self._task.done() or self._task.cancelled():
             raise ConfigurationError("The run has not ended. Read all its events before its result.")
         return self._task.result()

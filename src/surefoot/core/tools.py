@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -67,7 +68,7 @@ class Tool:
         spec: ToolSpec | None = None,
         name: str | None = None,
         description: str | None = None,
-        approval: bool = False,
+        approval: bool | Callable[..., Any] = False,
         read_only: bool = False,
         idempotent: bool = False,
         timeout: float | None = None,
@@ -80,7 +81,10 @@ class Tool:
             f"A tool is a function or a ToolSpec, not {type(function).__name__}. "
             "A Workspace, an MCPServer and the like go in extensions=. For an Agent, pass its as_tool().",
         )
-        require_flag("approval", approval)
+        require(
+            isinstance(approval, bool) or callable(approval),
+            "approval must be True or False, or a function of the tool's arguments.",
+        )
         require_flag("read_only", read_only)
         require_flag("idempotent", idempotent)
         require_flag("polls", polls)
@@ -112,6 +116,14 @@ class Tool:
             f"Providers refuse the tool name {self.name!r}. "
             "Give it one of up to 64 letters, digits, _ and - with tool(function, name=...).",
         )
+        self._defaults = {item.name: item.default for item in arguments if item.default is not item.empty}
+        for asked in _names_in(approval) or () if callable(approval) else ():
+            known = [*self.spec.parameters.get("properties", ()), *self._contexts]
+            require(
+                asked in known,
+                f"The approval function of {self.name} takes {asked!r}, which is not among its arguments: "
+                f"{', '.join(known) or 'none'}. Name its parameters after those.",
+            )
 
     @property
     def name(self) -> str:
@@ -157,6 +169,36 @@ def check_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     return tool._validate(dict(arguments) if is_flat else copy.deepcopy(arguments))
 
 
+def _names_in(predicate: Callable[..., Any]) -> list[str] | None:
+    """The arguments that a function asks for by name, or `None` if it takes all."""
+    found = inspect.signature(predicate).parameters.values()
+    if any(item.kind is item.VAR_KEYWORD for item in found):
+        return None
+    return [item.name for item in found if item.default is item.empty]
+
+
+async def needs_approval(tool: Tool, context: ToolContext) -> bool:
+    """Only a plain `False` from the tool's function lets a call through unasked."""
+    if not callable(predicate := tool.approval):
+        return predicate
+    values = (
+        tool._defaults
+        | check_arguments(tool, context.call.arguments)
+        | dict.fromkeys(tool._contexts, context)
+    )
+    names, wanted = _names_in(predicate), inspect.signature(predicate).parameters
+    if names is not None:
+        values = dict.fromkeys(names) | {name: value for name, value in values.items() if name in wanted}
+    try:
+        verdict = predicate(**values)
+        return (await verdict if inspect.isawaitable(verdict) else verdict) is not False
+    except Exception:
+        logging.getLogger("surefoot.tools").warning(
+            "The approval function of %s failed", tool.name, exc_info=True
+        )
+        return True
+
+
 async def invoke(tool: Tool, keywords: dict[str, Any], context: ToolContext) -> Any:
     function = tool.function
     assert function is not None
@@ -192,7 +234,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    approval: bool = False,
+    approval: bool | Callable[..., Any] = False,
     read_only: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
@@ -205,7 +247,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    approval: bool = False,
+    approval: bool | Callable[..., Any] = False,
     read_only: bool = False,
     idempotent: bool = False,
     timeout: float | None = None,
@@ -216,7 +258,8 @@ def tool(
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool from a typed function, sync or async, or from a `ToolSpec` that the caller runs itself.
 
-    `approval` pauses the run until the caller agrees. `read_only` calls run concurrently. After a
+    `approval` pauses the run until the caller agrees. It may be a function that takes some of the tool's
+    arguments by name, and returns whether to ask. `read_only` calls run concurrently. After a
     crash, only `read_only` and `idempotent` calls run again. `timeout` is in seconds.
     `preview` gets the arguments and says what the call would do, for the approval request. If it
     raises, the call fails with that error and nobody is asked.

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, cast
-
 from temporalio import activity
 
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ConflictError, StoreError
-from surefoot.core.store import Entry, Store
 from surefoot.durable.ledger import TAKEOVER, Attempt, Ledger
 from surefoot.durable.workflow import MAX_ATTEMPTS, TAKEOVER_SUFFIX
 
@@ -38,31 +33,3 @@ async def claim(log: Conversation, attempt: Attempt, *, must_fence: bool) -> Led
         log.add(TAKEOVER, attempt._asdict())
         await log.flush()
     return log.view(Ledger)
-
-
-@contextmanager
-def guarding_other_logs(log: Conversation) -> Iterator[None]:
-    """A takeover marks only this log, and a step may write to others, such as a sub-agent's."""
-    store = log.store
-    log.store = cast(Store, _Guarded(store, log.session, len(log.entries)))
-    try:
-        yield
-    finally:
-        log.store = store
-
-
-class _Guarded:
-    def __init__(self, store: Store, session: str, position: int) -> None:
-        self._store, self._session, self._position = store, session, position
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-    async def append(self, session: str, entries: Sequence[Entry], *, expected: int, taken: int = 0) -> None:
-        if session != self._session:
-            start = self._position
-            news = await self._store.read(self._session, start=start)
-            if any(entry.kind == TAKEOVER for entry in news):
-                raise ConflictError(_SUPERSEDED)
-            self._position = start + len(news)
-        await self._store.append(session, entries, expected=expected, taken=taken)

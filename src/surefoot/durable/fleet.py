@@ -9,8 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from surefoot.agent import Agent, session_name, setup_of
-from surefoot.control.output import TypedOutput
+from surefoot.agent import Agent, blueprint_of, session_name
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ConflictError, import_extra, require
 from surefoot.core.intake import Prompt, as_message
@@ -132,10 +131,10 @@ class Fleet:
 
         outcome = await Watch(self._agent.store, self._queue, session_name(session, None)).outcome()
         result = load_result(outcome, session)
-        for extension in setup_of(self._agent).extensions:
-            if isinstance(extension, TypedOutput):  # The store holds JSON, and the caller expects the type.
-                return extension.typed(result)
-        return result
+        typed = blueprint_of(self._agent).output
+        return (
+            typed.typed(result) if typed else result
+        )  # The store holds JSON, and the caller expects the type.
 
     async def run(
         self,
@@ -165,7 +164,7 @@ class Fleet:
     async def _post(
         self, session: str, prompt: Message | None, decisions: Sequence[Decision], results: Mapping[str, Any]
     ) -> Conversation:
-        conflicts, hide_errors = 0, setup_of(self._agent).tool_options.hide_errors
+        conflicts, hide_errors = 0, blueprint_of(self._agent).tool_options.hide_errors
         while True:
             log = Conversation(self._agent.store, session)
             await log.catch_up()

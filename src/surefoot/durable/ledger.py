@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from surefoot.core import records
 from surefoot.core.errors import SurefootError
-from surefoot.core.events import Intervention
 from surefoot.core.model import Usage
-from surefoot.core.result import ApprovalRequest, HelpRequest, Result, Status
+from surefoot.core.result import HelpRequest, Result, Status
 from surefoot.core.store import Entry
 
 TAKEOVER = "durable.takeover"  # An attempt shuts out those before it.
@@ -81,10 +80,8 @@ def dump_result(result: Result, *, has_ended: bool) -> dict[str, Any]:
         "evidence": [records.dump_evidence(item) for item in result.evidence],
         "steps": result.steps,
         "interventions": [asdict(item) for item in result.interventions],
-        "approvals": [
-            {"id": a.id, "call": records.dump_part(a.call), "reason": a.reason, "preview": a.preview}
-            for a in result.approvals
-        ],
+        "agent": result.agent,
+        "approvals": [records.dump_approval(request) for request in result.approvals],
         "calls": [records.dump_part(call) for call in result.calls],
         "help": result.help and asdict(result.help),
         "error": result.error and records.dump_error(result.error),
@@ -105,11 +102,9 @@ def load_result(outcome: Mapping[str, Any], session: str) -> Result:
         _charges=records.charges_in(charges),
         evidence=[records.load_evidence(item) for item in outcome.get("evidence", ())],
         steps=outcome["steps"],
-        interventions=[Intervention(**item) for item in outcome["interventions"]],
-        approvals=[
-            ApprovalRequest(**item | {"call": records.load_part(item["call"])})
-            for item in outcome["approvals"]
-        ],
+        agent=outcome.get("agent", ""),
+        interventions=[records.load_intervention(item) for item in outcome["interventions"]],
+        approvals=[records.load_approval(item) for item in outcome["approvals"]],
         calls=[records.load_part(call) for call in outcome["calls"]],
         help=outcome["help"] and HelpRequest(**outcome["help"]),
         error=outcome["error"] and records.load_error(outcome["error"]),

@@ -30,13 +30,14 @@ async def post(
         log.add(RESUME, {})
     # Without a prompt, receive() would move the inbox into the log.
     if prompt := prompt or latest_prompt(log):
-        await intake.receive(log, prompt, decisions, results, is_repeatable=True, hide_errors=hide_errors)
+        news = intake.News(prompt=prompt, decisions=decisions, results=results)
+        await intake.receive(log, news, is_repeatable=True, hide_errors=hide_errors)
     else:
         require(
             not (decisions or results) and await _has_message(log),
             f"There is no conversation {log.session!r} in this store. Start it with a prompt.",
         )
-        await log.flush()
+    await log.flush()
 
 
 async def is_finished(log: Conversation) -> bool:

@@ -17,7 +17,7 @@ from surefoot.core.conversation import Conversation, ConversationCache
 from surefoot.core.errors import ConflictError, ModelError, StoreError, SurefootError
 from surefoot.durable import ledger
 from surefoot.durable.errors import RunCancelled
-from surefoot.durable.fencing import claim, current_attempt, guarding_other_logs
+from surefoot.durable.fencing import claim, current_attempt
 from surefoot.durable.ledger import Attempt, Ledger
 from surefoot.durable.workflow import CANCEL, RUNNING, STEP
 from surefoot.policies import RateLimitExceeded
@@ -100,8 +100,7 @@ class Steps:
         return await self._fail(session, attempt, failure)
 
     async def _advance(self, log: Conversation, attempt: Attempt, *, may_retry: bool) -> str:
-        with guarding_other_logs(log):
-            result = await step_on(self._agent, log, self._deps)
+        result = await step_on(self._agent, log, self._deps)
         if result is None:
             return RUNNING
         outcome = ledger.dump_result(result, has_ended=log.turn.ending is not None)

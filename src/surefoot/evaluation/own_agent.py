@@ -6,8 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from surefoot.agent import Agent, setup_of
-from surefoot.core.conversation import ConversationCache
+from surefoot.agent import Agent, blueprint_of
 from surefoot.core.errors import ConfigurationError, SurefootError, require
 from surefoot.core.model import Model, Settings
 from surefoot.core.store import MemoryStore
@@ -16,7 +15,7 @@ from surefoot.policies import Policy
 from surefoot.policies.defaults import with_defaults
 
 # The extensions that every agent has. What tools they add during a run are not for a task to name.
-_BUILT_IN = ("surefoot.agent", "surefoot.control", "types")
+_BUILT_IN = ("surefoot.assembly", "surefoot.control", "types")
 
 
 class OwnAgent:
@@ -25,9 +24,10 @@ class OwnAgent:
     def __init__(self, name: str, source: object, *, version: str | None = None) -> None:
         self.name, self._source, self.version = name, source, version
         first = self._make()
-        setup = setup_of(first)
-        self.model, self.instructions = first.model, setup.instructions
-        listed = [(part, getattr(part, "tools", ())) for part in setup.extensions]
+        setup = blueprint_of(first)
+        self.model = first.model
+        self.instructions = "\n\n".join(part for part in first._instructions if isinstance(part, str))
+        listed = [(part, getattr(part, "tools", ())) for part in setup.parts]
         self.own_tools = dict(setup.tools)
         self.tools = {**toolbox(t for _, own in listed if not callable(own) for t in own), **setup.tools}
         self.has_unlisted_tools = any(
@@ -67,15 +67,10 @@ class OwnAgent:
     ) -> Agent:
         """A copy on this model and these limits. `tools` join its own, and replace those of the same name."""
         agent = copy.copy(self._make())
-        setup = setup_of(agent)
+        blueprint = blueprint_of(agent)
         agent.model, agent.max_steps, agent.store = model, max_steps, MemoryStore()
-        agent._guarded_model = with_defaults(model, policies)
-        agent._conversations = ConversationCache(agent.store)
-        agent._setup = replace(
-            setup,
-            instructions="\n\n".join(filter(None, [setup.instructions, instructions])),
-            settings=setup.settings.merge(settings),
-            tools={**setup.tools, **toolbox(tools)},
-            extensions=[*setup.extensions, *extensions],
-        )
+        agent._policies, agent._guarded = policies, (model, with_defaults(model, policies))
+        agent._instructions = [*agent._instructions, instructions]
+        agent._settings, agent._innermost = agent._settings.merge(settings), extensions
+        agent._blueprint = replace(blueprint, tools={**blueprint.tools, **toolbox(tools)})
         return agent

@@ -25,8 +25,6 @@ _CHANGES = {
     *("set", "update", "change", "edit", "delete", "clear"),
     *("reset", "save", "send", "add", "create", "mark"),
 }
-# How the text of a sub-agent ends if its own answer was unsupported.
-_UNBACKED_NOTICE = "This answer is partial: nothing backs"
 
 _LONGEST_KEY = 200
 
@@ -67,7 +65,7 @@ class Outcome:
     def has_failed(self) -> bool:
         """A result that only reads like an error counts, but makes nothing certain: see `Ledger.is_sure`."""
         content = self.result.content
-        reads_like_error = re.match(_ERROR_NOTICE, content[:400]) or _UNBACKED_NOTICE in content[-1500:]
+        reads_like_error = re.match(_ERROR_NOTICE, content[:400])
         return self.result.error is not None or bool(reads_like_error)
 
     @cached_property

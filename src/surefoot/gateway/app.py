@@ -24,11 +24,10 @@ from surefoot.gateway.chat.read import ChatInbound
 from surefoot.gateway.chat.write import ChatWriter
 from surefoot.gateway.connection import ClientLeft, Connection, Endpoint, Routes, with_cors
 from surefoot.gateway.failures import Refusal, invalid, refusal_for
-from surefoot.gateway.holding import Holding
 from surefoot.gateway.inbound import JSON, Inbound, needed, optional
 from surefoot.gateway.messages.read import MessagesInbound
 from surefoot.gateway.messages.write import MessagesWriter
-from surefoot.gateway.outbox import Outbox
+from surefoot.gateway.outbox import HeldStream, Outbox
 from surefoot.gateway.relay import Passthrough, untranslatable
 from surefoot.gateway.reporting import Reporter, Visit
 from surefoot.gateway.responses.read import ResponsesInbound
@@ -217,9 +216,7 @@ class Gateway:
             return await connection.reply(200, dumps(writer.whole(visit.response)))
         with (
             closing(Outbox(connection)) as outbox,
-            closing(
-                Holding(request, writer, outbox, may_reject=asker.may_reject, tally=visit.tally)
-            ) as outlet,
+            closing(HeldStream(request, writer, outbox, asker, visit.tally)) as outlet,
         ):
             try:
                 visit.response = await connection.while_connected(asker.ask(outlet))

@@ -9,7 +9,17 @@ from functools import partial
 from itertools import chain
 from typing import Protocol
 
-from surefoot.control.decision import Accept, AskAgain, Facts, GiveUp, Rules, as_partial, decide, may_redo
+from surefoot.control.decision import (
+    Accept,
+    AskAgain,
+    Facts,
+    GiveUp,
+    Rules,
+    as_partial,
+    decide,
+    may_redo,
+    may_reject,
+)
 from surefoot.control.frustration import FrustrationTracker
 from surefoot.control.mending import rebuilt
 from surefoot.control.progress import Progress
@@ -39,7 +49,8 @@ _TOOL_WORDS = (
 class Outlet(Protocol):
     """Where deltas go, when the client asked for a stream."""
 
-    has_sent_text: bool
+    @property
+    def has_sent_text(self) -> bool: ...
 
     def feed(self, event: ModelEvent) -> Awaitable[None]: ...
 
@@ -89,10 +100,7 @@ class Asker:
         self._checked: tuple[str, list[Finding]] | None = None
 
     def may_reject(self, text: str) -> bool:
-        """Whether the opening of a reply reads like one that will not do."""
-        classifier = self._hardening.rules.classifier
-        is_announcement = classifier is not None and classifier.classify(text).is_intent
-        return is_announcement or any(finding.problem for finding in self._check(text))
+        return may_reject(text, self._check, self._hardening.rules)
 
     async def ask(self, outlet: Outlet | None) -> Response:
         if (journal := self._tally.journal) is None:

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import asyncio
 
+from surefoot.control.holding import Holding
+from surefoot.core.events import ReasoningDelta, TextDelta
+from surefoot.core.model import ModelEvent, Request, Response
+from surefoot.gateway.asking import Asker, Tally, must_call
 from surefoot.gateway.connection import Connection
+from surefoot.gateway.writer import Writer
+from surefoot.models.schemas import may_call
 
 KEEP_ALIVE_SECONDS = 15.0  # Load balancers hang up after about a minute of silence.
 MAX_WAITING_BYTES = 64 * 1024
@@ -54,3 +60,40 @@ class Outbox:
             self.put(b": keep-alive\n\n")
         self._is_quiet = True
         self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._keep_alive)
+
+
+class HeldStream:
+    """Takes the model's deltas through `Holding` and the protocol's writer to the outbox."""
+
+    def __init__(self, request: Request, writer: Writer, outbox: Outbox, asker: Asker, tally: Tally) -> None:
+        self._writer, self._outbox, self._tally = writer, outbox, tally
+        self.may_reject = asker.may_reject
+        self._holding = Holding(self, may_call=may_call(request), must_call=must_call(request))
+
+    @property
+    def has_sent_text(self) -> bool:
+        return self._holding.has_sent_text
+
+    async def feed(self, event: ModelEvent) -> None:
+        self._holding.feed(event)
+        await self._outbox.wait_for_room()
+
+    def abandon(self) -> None:
+        self._holding.abandon()
+        self._writer.abandon()
+
+    def finish(self, response: Response) -> None:
+        self._holding.accept()
+        self._writer.finish(response)
+
+    def close(self) -> None:
+        self._holding.close()
+
+    def say(self, delta: TextDelta | ReasoningDelta) -> None:
+        self._writer.say("text" if isinstance(delta, TextDelta) else "reasoning", delta.text)
+
+    def flush(self) -> None:
+        self._outbox.put(self._writer.drain())
+
+    def sent_too_early(self) -> None:
+        self._tally.note("sent_too_early", "text had gone out that proved not to be the answer")

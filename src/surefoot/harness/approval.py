@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from surefoot.core import Approve, Context, Deny, Entry
+from surefoot.core import ApprovalRequest, Approve, Context, Deny, Entry, records
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 from surefoot.core.result import Result
-from surefoot.harness.callers import Via, asker, judging
+from surefoot.harness.callers import Via, judging
 from surefoot.harness.modes import SWITCH
 from surefoot.harness.views import HasStore, ask, replay, store_of, takes
 
@@ -39,15 +39,16 @@ class StandingRule:
 class _Rules:
     def __init__(self) -> None:
         self.rules: dict[tuple[Via, str, str | None], StandingRule] = {}
-        self._reasons: dict[str, str] = {}
+        self._nested: dict[str, ApprovalRequest] = {}
 
     def apply(self, entry: Entry) -> None:
         data = entry.data
         if entry.kind == "approval" and "/" in data["id"]:
-            self._reasons[data["id"]] = data["reason"]
+            self._nested[data["id"]] = records.load_approval(data)
         elif entry.kind == "decision" and data["approved"] and data["always"]:
-            via = asker(data["id"], self._reasons.get(data["id"], ""))
-            if via is not None and data["name"] != SWITCH:
+            nested = self._nested.get(data["id"])
+            via = nested.path if nested else ()
+            if (nested is None or nested._is_routine) and data["name"] != SWITCH:
                 arguments = copy.deepcopy(data["arguments"]) if data["always"] == "arguments" else None
                 rule = StandingRule(id=data["id"], tool=data["name"], arguments=arguments, via=via)
                 self.rules[via, rule.tool, None if arguments is None else _canonical(arguments)] = rule

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from surefoot.core import ApprovalRequest, Approve, Context, Deny
+from surefoot.core import Approve, Context, Deny
 from surefoot.core.messages import ToolCall
 
 Via: TypeAlias = tuple[str, ...]
 Judge: TypeAlias = Callable[[ToolCall, Via], Awaitable[Approve | Deny | None]]
-# Stored conversations hold this wording, and their standing rules are read from it.
-_ASKED_BY = re.compile(r"Asked by ([\w-]+)\.(?: |$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,17 +62,3 @@ class CallersRules:
     async def gate(self, context: Context, call: ToolCall) -> Approve | Deny | None:
         verdicts = [await caller.judge(call, caller.via) for caller in _of(context) if caller.via]
         return next((v for kind in (Deny, Approve) for v in verdicts if isinstance(v, kind)), None)
-
-
-def asked_by(name: str, request: ApprovalRequest) -> ApprovalRequest:
-    return replace(request, reason=f"Asked by {name}. {request.reason}".strip())
-
-
-def asker(request_id: str, reason: str) -> Via | None:
-    """The sub-agents that a request came through, or `None` if no rule could answer its like."""
-    via = []
-    while found := _ASKED_BY.match(reason):
-        via.append(found[1])
-        reason = reason[found.end() :]
-    # What is left is a gate's reason. A slash too many marks a request that a plain tool raised.
-    return None if reason or request_id.count("/") != len(via) else tuple(via)

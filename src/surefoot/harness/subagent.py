@@ -2,66 +2,79 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import asdict, replace
-from typing import Any, Protocol
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeAlias
 
-from surefoot.core import ApprovalRequired, Decision, Entry, Store, StoreError, Usage, records
-from surefoot.core.context import ToolContext, add_charges
+from surefoot.core import (
+    ApprovalRequest,
+    Entry,
+    Event,
+    Store,
+    StoreError,
+    SubagentEvent,
+    Usage,
+    ancestry,
+    records,
+)
+from surefoot.core.batch import UNFINISHED, Abort, Shortfall, SubagentWaits
+from surefoot.core.context import ToolContext, state_of
+from surefoot.core.conversation import Conversation
 from surefoot.core.errors import require
 from surefoot.core.result import Result, Status
 from surefoot.core.tools import Tool
 from surefoot.harness import callers
 
 MAX_DEPTH = 5
-_MAX_NAME_LENGTH = 256
 _ORIGIN, _COUNTED = "subagent.origin", "subagent.counted"
+_STAYS_DONE = "What it has done stays done, so check before you ask for the same again."
 _depth: ContextVar[int] = ContextVar("surefoot_subagent_depth", default=0)
 
 
-class Runner(Protocol):
-    store: Store
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """What a sub-agent's run gets from its caller's."""
 
-    async def run(
-        self,
-        prompt: str | None = ...,
-        *,
-        session: str,
-        deps: Any = ...,
-        decisions: Sequence[Decision] = ...,
-        results: Mapping[str, Any] = ...,
-    ) -> Result: ...
+    log: Conversation
+    emit: Callable[[Event], None]
+    extensions: Sequence[object]
+    hold: bool
+
+
+WorkOn: TypeAlias = Callable[[Assignment, str | None, Mapping[str, Any]], Awaitable[Result]]
 
 
 class _Calls:
-    """From the caller's log: when each call first started, and what has been counted for it."""
+    """From the caller's log: when each call first started, where it runs, and what is counted for it."""
 
     def __init__(self) -> None:
         self.started: dict[str, Any] = {}
+        self.suffixes: dict[str, str] = {}
         self.counted: dict[str, Mapping[str, Any]] = {}
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == "start":
             self.started.setdefault(entry.data["call_id"], entry.time)
+        elif entry.kind == ancestry.CHILD:
+            self.suffixes[entry.data["call_id"]] = entry.data["suffix"]
         elif entry.kind == _COUNTED:
             self.counted[entry.data["call_id"]] = entry.data
 
 
 def delegate(
-    agent_for: Callable[[Store, object], Runner],
+    work_on: WorkOn,
     *,
+    own_store: Callable[[], Store | None],
     name: str,
     description: str,
-    approval: bool,
+    approval: bool | Callable[..., Any],
     read_only: bool,
     timeout: float | None,
 ) -> Tool:
-    """The tool behind `Agent.as_tool`. `agent_for` takes the caller's store and one more extension."""
+    """The tool behind `Agent.as_tool`. `work_on` runs the agent with a prompt and options."""
     require(
         isinstance(description, str) and description.strip(),
         "description must say which tasks the calling model should hand to this agent.",
@@ -77,17 +90,17 @@ def delegate(
         require(_depth.get() < MAX_DEPTH, f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task yourself.")
         token = _depth.set(_depth.get() + 1)
         try:
-            agent = agent_for(context.store, callers.CallersRules())
-            session, has_begun = await _claim(agent.store, context)
-            with callers.descending(context, name, session) as has_rules:
-                # A rule is kept in one place, so that revoking it there ends it.
-                decisions = [replace(d, always=None) if has_rules else d for d in context.decisions]
-                result = await _run(agent, session, None if has_begun else task, decisions, context)
-            if context._state.hide_errors and result.status in (Status.PARTIAL, Status.NEEDS_HELP):
-                result = replace(result, text=result.public_text)  # Its own text may quote errors.
-            return _report(name, result)
+            store = own_store()
+            log = await _open(context.store if store is None else store, name, context)
+            try:
+                result = await _run(work_on, log, name, task, context)
+            finally:
+                _count(context, name, log.entries)
+        except StoreError as error:  # Told of it, the model would hand the task over a second time.
+            raise Abort(error) from error
         finally:
             _depth.reset(token)
+        return _report(name, result, hide_errors=state_of(context).hide_errors)
 
     return Tool(
         ask,
@@ -100,63 +113,70 @@ def delegate(
     )
 
 
-async def _run(
-    agent: Runner, session: str, task: str | None, decisions: Sequence[Decision], context: ToolContext
-) -> Result:
-    try:
-        result = await agent.run(task, session=session, deps=context.deps, decisions=decisions)
+async def _open(store: Store, name: str, context: ToolContext) -> Conversation:
+    """This call's conversation. A store can outlive the caller's, so its name alone may be another call's."""
+    calls, call_id, caller = context.view(_Calls), context.call.id, state_of(context).conversation
+    origin = Entry(_ORIGIN, {"started": calls.started[call_id]})
+    for attempt in itertools.count(1):
+        suffix = ancestry.suffix_for(call_id, attempt)
+        log = Conversation(store, ancestry.child_name(context.session, suffix), caller=caller)
+        await log.catch_up()
+        if not log.entries or (log.entries[0].kind, log.entries[0].data) == (origin.kind, origin.data):
+            break
+    if calls.suffixes.get(call_id) != suffix:
+        context.record(ancestry.CHILD, {"call_id": call_id, "suffix": suffix, "name": name})
+        await caller.flush()
+    if not log.entries:
+        log.append(origin)
+    return log
+
+
+async def _run(work_on: WorkOn, log: Conversation, name: str, task: str, context: ToolContext) -> Result:
+    def emit(event: Event) -> None:
+        path, inner = (event.path, event.event) if isinstance(event, SubagentEvent) else ((), event)
+        state_of(context).emit(SubagentEvent((name, *path), inner, context.call.id))
+
+    assignment = Assignment(log, emit, [callers.CallersRules()], hold=bool(state_of(context).held))
+    with callers.descending(context, name, log.session) as has_rules:
+        # A rule is kept in one place, so that revoking it there ends it.
+        decisions = [replace(d, always=None) if has_rules else d for d in context.decisions]
+        prompt = None if log.messages else task
+        result = await work_on(assignment, prompt, {"deps": context.deps, "decisions": decisions})
         while result.status is Status.NEEDS_RESULTS:
             refusal = RuntimeError("Nobody can run this tool for a sub-agent. Go on without it.")
             refusals = {call.id: refusal for call in result.calls}
-            result = await agent.run(session=session, deps=context.deps, results=refusals)
-        return result
-    finally:
-        with suppress(StoreError):  # It must not hide what ended the run.
-            _count(context, await agent.store.read(session))
+            result = await work_on(assignment, None, {"deps": context.deps, "results": refusals})
+    return result
 
 
-async def _claim(store: Store, context: ToolContext) -> tuple[str, bool]:
-    """The name of this call's conversation, and whether it has its prompt.
-
-    A store can outlive the caller's, and providers reuse ids, so the name alone may be another call's.
-    """
-    origin = {"started": context.view(_Calls).started[context.call.id]}
-    for attempt in itertools.count(1):
-        session = _fitting(f"{context.session}/{context.call.id}" + f"~{attempt}" * (attempt > 1))
-        if not (entries := await store.read(session)):
-            await store.append(session, [Entry(_ORIGIN, origin)], expected=0)
-            break
-        if entries[0].kind == _ORIGIN and entries[0].data == origin:
-            break
-    return session, any(entry.kind == "turn" for entry in entries)
-
-
-def _fitting(name: str) -> str:
-    if len(name) <= _MAX_NAME_LENGTH and name.isprintable():
-        return name
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
-    return "".join(filter(str.isprintable, name[: _MAX_NAME_LENGTH - 33])) + "~" + digest
-
-
-def _count(context: ToolContext, entries: Sequence[Entry]) -> None:
-    """Add what the caller has not counted yet. The two entries are stored together or not at all."""
-    charges = records.charges_of(entries)
+def _count(context: ToolContext, name: str, entries: Sequence[Entry]) -> None:
+    """Add what the caller has not counted yet. The entries are stored together or not at all."""
+    caller, charges = state_of(context).conversation, records.charges_of(entries)
+    interventions = [item for entry in entries for item in records.interventions_in(entry)]
     sums = list(itertools.accumulate((charge.usage or Usage() for charge in charges), initial=Usage()))
     counted = context.view(_Calls).counted.get(context.call.id, {"calls": 0})
     if (done := counted.get("calls")) is None:  # An earlier release counted only tokens.
         done = sum(usage.total_tokens <= Usage(**counted["usage"]).total_tokens for usage in sums[1:])
     if charges[done:]:
-        add_charges(context, charges[done:])
-        context.record(
-            _COUNTED, {"call_id": context.call.id, "usage": asdict(sums[-1]), "calls": len(charges)}
-        )
+        caller.add_charges(charges[done:])
+    for item in interventions[counted.get("interventions", 0) :]:
+        context.record(records.NESTED, {"kind": item.kind, "detail": item.detail, "path": [name, *item.path]})
+    now = {"usage": asdict(sums[-1]), "calls": len(charges), "interventions": len(interventions)}
+    context.record(_COUNTED, {"call_id": context.call.id, **now})
 
 
-def _report(name: str, result: Result) -> Any:
+def _report(name: str, result: Result, *, hide_errors: bool) -> Any:
+    text = result.public_text if hide_errors else result.text  # Its own text may quote errors.
     if result.status is Status.NEEDS_APPROVAL:
-        raise ApprovalRequired([callers.asked_by(name, one) for one in result.approvals])
+        raise SubagentWaits([_asked_by(name, request) for request in result.approvals])
     if result.status is Status.NEEDS_HELP:
-        return f"{name} did not finish, and needs help:\n\n{result.text}"
+        return Shortfall("NeedsHelp", f"{name} did not finish, and needs help:\n\n{text}\n\n{_STAYS_DONE}")
     if result.status is Status.PARTIAL:
-        return f"{name} did not finish. This answer is partial:\n\n{result.text}"
+        return Shortfall(
+            UNFINISHED, f"{name} did not finish. This answer is partial:\n\n{text}\n\n{_STAYS_DONE}"
+        )
     return result.text if result.output is None else result.output
+
+
+def _asked_by(name: str, request: ApprovalRequest) -> ApprovalRequest:
+    return replace(request, reason=f"Asked by {name}. {request.reason}".strip(), path=(name, *request.path))

@@ -236,7 +236,7 @@ class OllamaDecoder(Decoder):
         for call in message.get("tool_calls") or ():
             name, raw = call["function"]["name"], argument_text(call["function"].get("arguments"))
             self._calls.append(read_call(name, raw, call_id=call.get("id") or ""))
-            events.append(CallDelta(name, raw))
+            events.append(CallDelta(name, raw, self._calls[-1].id))
         if value.get("done"):
             self.has_ended = self.is_closed = True
             self._early_end = "length" if value.get("done_reason") == "length" else None

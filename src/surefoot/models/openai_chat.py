@@ -389,7 +389,7 @@ class ChatDecoder(Decoder):
         call.id, call.name = call.id or call_id, call.name or name
         if delta.get("extra_content"):
             call.provider_data = {"extra_content": delta["extra_content"]}
-        return CallDelta(call.name, call.add(arguments))
+        return CallDelta(call.name, call.add(arguments), call.id)
 
     def _parts(self) -> list[Part]:
         parts: list[Part] = []

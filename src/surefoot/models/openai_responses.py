@@ -256,7 +256,7 @@ class ResponsesDecoder(Decoder):
     def __init__(self, origin: str) -> None:
         super().__init__(origin)
         self._items: list[dict[str, Any]] = []
-        self._names: dict[object, str] = {}
+        self._calls: dict[object, tuple[str, str]] = {}  # The name and id at each index.
         self._streamed: list[str] = []
         self._whole: list[Part] = []
 
@@ -270,9 +270,11 @@ class ResponsesDecoder(Decoder):
         if kind in _REASONING:
             return [ReasoningDelta(value["delta"])]
         if kind == "response.function_call_arguments.delta":
-            return [CallDelta(self._names.get(value.get("output_index"), ""), value["delta"])]
+            name, call_id = self._calls.get(value.get("output_index"), ("", ""))
+            return [CallDelta(name, value["delta"], call_id)]
         if kind == "response.output_item.added":
-            self._names[value.get("output_index")] = value["item"].get("name") or ""
+            item = value["item"]
+            self._calls[value.get("output_index")] = item.get("name") or "", item.get("call_id") or ""
         elif kind == "response.output_item.done":
             self._items.append(value["item"])
         elif kind == "error" or value.get("error"):

@@ -8,16 +8,15 @@ from typing import TypeAlias
 
 from surefoot.core.errors import ModelConnectionError, SurefootError, ToolCallingUnsupported, require
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
-from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, load, priced
+from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, as_model, load, priced
 from surefoot.core.options import require_flag
 
 Policy: TypeAlias = Callable[[Model], Model]
 
 
-def wrap(model: Model, *policies: Policy) -> Model:
+def wrap(model: Model | str, *policies: Policy) -> Model:
     """Put policies around a model, the first outermost. Any function from Model to Model is a policy."""
-    require_model(model, "wrap()")
-    model = priced(model)
+    model = priced(as_model("wrap()", model))
     for policy in reversed(policies):
         require(
             callable(policy) and not (isinstance(policy, type) and not hasattr(policy, "stream")),
@@ -46,13 +45,6 @@ def require_sharing(shared: str | None, key: str | None, fail_open: bool) -> Non
     require(
         shared is not None or (key is None and not fail_open),
         'key and fail_open are for a limit that processes share. Give shared="redis://..." too.',
-    )
-
-
-def require_model(model: object, taker: str) -> None:
-    require(
-        hasattr(model, "stream") and hasattr(model, "profile") and not isinstance(model, type),
-        f'{taker} takes model objects, such as OpenAIChat("NAME"), not a {type(model).__name__}.',
     )
 
 

@@ -11,7 +11,17 @@ from contextlib import aclosing, suppress
 from surefoot.core import errors
 from surefoot.core.errors import ToolCallingUnsupported, require
 from surefoot.core.events import Intervention
-from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Response, load, priced
+from surefoot.core.model import (
+    Model,
+    ModelEvent,
+    ModelWrapper,
+    Profile,
+    Request,
+    Response,
+    as_model,
+    load,
+    priced,
+)
 from surefoot.core.options import require_count, require_seconds
 from surefoot.policies.base import (
     Policy,
@@ -20,7 +30,6 @@ from surefoot.policies.base import (
     describe,
     is_data,
     no_response,
-    require_model,
     wrap,
 )
 
@@ -34,21 +43,19 @@ class Fallback:
 
     def __init__(
         self,
-        *models: Model,
+        *models: Model | str,
         max_failures: int = 3,
         rest: float = 30.0,
         should_fall_back: Callable[[Exception], bool] | None = None,
     ) -> None:
         require(models, "Fallback needs a model to fall back to, as in Fallback(second, third).")
-        for model in models:
-            require_model(model, "Fallback(second, third)")
         require_count("max_failures", max_failures)
         require_seconds("rest", rest)
         require(
             should_fall_back is None or callable(should_fall_back),
             "should_fall_back takes a function from the error to True or False.",
         )
-        self._models = models
+        self._models = [as_model("Fallback(second, third)", model) for model in models]
         self._should_fall_back = should_fall_back or _another_may_do
         self._health = _Health(max_failures, rest)
 

@@ -1,12 +1,13 @@
-"""A conversation together with those of its sub-agents, which are named "PARENT/CALL_ID"."""
+"""A conversation together with those of its sub-agents."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from surefoot.core.errors import ConflictError, StoreError, require
+from surefoot.core.ancestry import children, require_name
+from surefoot.core.errors import ConflictError, StoreError
 from surefoot.core.store import Entry, Store
 
 
@@ -16,28 +17,6 @@ class Snapshot:
 
     entries: list[Entry] = field(default_factory=list)
     inbox: list[Entry] = field(default_factory=list)
-
-
-def children(session: str, entries: Iterable[Entry], names: Collection[str]) -> list[str]:
-    """The log decides, not the slash: "team/billing" is no part of "team" unless a call has that id."""
-    found = []
-    for call_id in call_ids(entries):
-        name, attempt = f"{session}/{call_id}", 1
-        while name in names:  # A sub-agent that finds its name taken adds "~2", "~3" and so on.
-            found.append(name)
-            attempt += 1
-            name = f"{session}/{call_id}~{attempt}"
-    return list(dict.fromkeys(found))
-
-
-def call_ids(entries: Iterable[Entry]) -> Iterator[str]:
-    for entry in entries:
-        match entry.kind, entry.data:
-            case "reply", {"message": {"parts": [*parts]}}:
-                for part in parts:
-                    match part:
-                        case {"type": "call", "id": str(call_id)}:
-                            yield call_id
 
 
 async def stored_names(store: Store) -> set[str]:
@@ -72,10 +51,7 @@ async def read_family(store: Store, session: str) -> dict[str, Snapshot]:
 
 async def write_family(store: Store, session: str, family: Mapping[str, Snapshot]) -> None:
     """Store new conversations. After a failure, none of them is left."""
-    require(
-        isinstance(session, str) and 0 < len(session) <= 256 and session.isprintable(),
-        "A conversation's name must be a string of 1 to 256 printable characters.",
-    )
+    require_name(session)
     names = await stored_names(store)
     for name in (session + suffix for suffix in family):
         if name in names or await store.inbox(name):

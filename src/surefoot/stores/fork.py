@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 
 from surefoot.core import records
+from surefoot.core.ancestry import children
 from surefoot.core.batch import OUTCOME_UNKNOWN, failure
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import StoreError, require
+from surefoot.core.intake import dump_decision
 from surefoot.core.messages import new_id
 from surefoot.core.store import Entry, Store
-from surefoot.stores.family import Snapshot, children, read_family, write_family
+from surefoot.stores.family import Snapshot, read_family, write_family
 
 FORK = "session.fork"
 _LEFT = "This conversation is a fork, and the call stays with the original."
@@ -58,10 +59,10 @@ def _branch(log: Conversation, entries: Sequence[Entry], cut: int) -> list[Entry
             log.append(entry)
     turn = log.turn
     log.add(FORK, {"from": log.session, "at": len(log.entries)})
-    for request in turn.approvals.values():
-        if request.id not in turn.decisions:
-            call = {"name": request.call.name, "arguments": request.call.arguments}
-            log.add("decision", asdict(request.deny(_LEFT)) | call)
+    for request in turn.unanswered:
+        log.add("decision", dump_decision(request.deny(_LEFT), request.call))
+    if turn.lease:  # The original's run does not write here, so nobody is to wait for it.
+        log.add("lease", {})
     for left in turn.step.pending if turn.step else ():
         log.add("result", records.dump_part(failure(left, "OutcomeUnknown", f"{_LEFT} {OUTCOME_UNKNOWN}")))
     return log.entries

@@ -57,7 +57,7 @@ def _sought_by(entry: Entry) -> Iterator[tuple[str, ...]]:
                 yield from _sought_by(Entry("intervention", item))
         case "result", {"error": str(), "name": str(name)}:
             yield from [("tool_error",), ("tool_error", name)]
-        case "intervention", {"kind": str(kind)}:
+        case "intervention" | "subagent.intervention", {"kind": str(kind)}:
             yield from [("intervention",), ("intervention", kind)]
         case "run", {"agent": str(agent), "metadata": dict(metadata)}:
             yield "agent", agent

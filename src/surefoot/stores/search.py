@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from surefoot.core import ancestry
 from surefoot.core.errors import ConfigurationError, StoreError, require
 from surefoot.core.inspection import STATUSES, UNREADABLE, Summary, summarize
 from surefoot.core.store import Entry, SessionInfo, Store
-from surefoot.stores import family
 from surefoot.stores.marks import Probe, as_text, mark
 
 ANY = "any"
@@ -114,9 +114,9 @@ class Finder:
         self, query: Query, *, after: SessionInfo | None = None
     ) -> AsyncIterator[tuple[SessionInfo, Summary]]:
         """The latest first. To go on from an earlier search, give its last conversation as `after`."""
-        calls: dict[str, set[str]] = {}
+        parents: dict[str, Sequence[Entry]] = {}
         async for info in self._candidates(query, after):
-            if not query.subagents and await self._is_a_subagents(info.session, calls):
+            if not query.subagents and await self._is_a_subagents(info.session, parents):
                 continue
             summary = await self.summary(info)
             if query.accepts(summary) and (not query.text or await self._holds(info.session, query.text)):
@@ -144,11 +144,11 @@ class Finder:
             if query.since <= info.updated < query.until and (after is None or _order(info) < _order(after)):
                 yield info
 
-    async def _is_a_subagents(self, session: str, calls: dict[str, set[str]]) -> bool:
-        parent, _, call_id = session.rpartition("/")
-        if parent and parent not in calls:
-            calls[parent] = set(family.call_ids(await self._read(parent)))
-        return bool(parent) and not calls[parent].isdisjoint((call_id, call_id.rpartition("~")[0]))
+    async def _is_a_subagents(self, session: str, parents: dict[str, Sequence[Entry]]) -> bool:
+        parent = session.rpartition("/")[0]
+        if parent and parent not in parents:
+            parents[parent] = await self._read(parent)
+        return bool(parent and ancestry.children(parent, parents[parent], {session}))
 
     async def _holds(self, session: str, text: str) -> bool:
         entries = (entry for entry in await self._read(session) if entry.kind not in ("run", "call"))

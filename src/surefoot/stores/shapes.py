@@ -51,9 +51,14 @@ def _validators() -> dict[str, Validator]:
         "reply": _object(**reply, **charge, interventions=_list(intervention), seconds=_NUMBER),
         "start": _object(call_id=_TEXT),
         "result": {"allOf": [part, _object(type={"const": "result"})]},
-        "approval": _object(id=_TEXT, call=part, reason=_TEXT, preview=_TEXT, blocks=_TEXT),
+        "approval": _object(
+            id=_TEXT, call=part, reason=_TEXT, preview=_TEXT, blocks=_TEXT, path=_list(_TEXT)
+        ),
         "decision": _object(id=_TEXT, approved=_FLAG, name=_TEXT, arguments=_OBJECT),
         "intervention": intervention,
+        records.NESTED: _object("kind path", kind=_TEXT, path=_list(_TEXT)),
+        "lease": {"dependentRequired": {"id": ["machine", "process"], "machine": ["id"], "process": ["id"]}}
+        | _object(id=_TEXT, machine=_TEXT, process=_INDEX | {"maximum": 2**31 - 1}),
         "usage": usage,
         "charges": _object(calls=_list(_object(**charge))),
         "end": _object(
@@ -63,7 +68,7 @@ def _validators() -> dict[str, Validator]:
             help=_or_null(help),
             error=_or_null(error),
         ),
-        "failure": _object("error", error=error),
+        "failure": _object("error", error=error, text=_TEXT),
         "run": _object("agent model metadata", agent=_TEXT, model=_TEXT, metadata=_OBJECT, options=_OBJECT),
         "call": _object(
             values={"type": "array"},

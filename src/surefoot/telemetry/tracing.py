@@ -92,7 +92,9 @@ class Tracing:
                 if run.span.is_recording():  # Else the list prices need not be loaded.
                     cost = cost_of(after._charges[len(before._charges) :])
                     run.span.set_attributes(conventions.of_cost(cost))
-                if kinds := [item.kind for item in after.interventions[len(before.interventions) :]]:
+                if kinds := [
+                    item.kind for item in after.interventions[len(before.interventions) :] if not item.path
+                ]:
                     run.span.set_attribute("surefoot.interventions", kinds)
                 for kind in kinds:
                     recorder.interventions.add(1, agent | {"surefoot.intervention.kind": kind})

@@ -42,7 +42,12 @@ class FaultyModel(ModelWrapper):
     """
 
     def __init__(
-        self, model: Model, *, seed: int = 0, rate: float = 0.3, faults: Iterable[Fault | str] | None = None
+        self,
+        model: Model | str,
+        *,
+        seed: int = 0,
+        rate: float = 0.3,
+        faults: Iterable[Fault | str] | None = None,
     ) -> None:
         super().__init__(model)
         chosen = (

@@ -60,7 +60,7 @@ def events_of(response: Response, size: int) -> Iterator[ModelEvent]:
     """The stream that ends in this response."""
     for part in response.message.parts:
         if isinstance(part, ToolCall):
-            yield CallDelta(part.name, part.raw_arguments)
+            yield CallDelta(part.name, part.raw_arguments, part.id)
         elif isinstance(part, Text | Reasoning):
             delta = TextDelta if isinstance(part, Text) else ReasoningDelta
             yield from (delta(part.text[start : start + size]) for start in range(0, len(part.text), size))

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from surefoot.core import Context, ContextLengthError, Continue, Entry, Model, Step
 from surefoot.core.errors import require
-from surefoot.core.model import Request
+from surefoot.core.model import Request, as_model
 from surefoot.harness.compaction.layout import STUB, Layout, Source, shortened
 from surefoot.harness.compaction.sizes import Meter, clip, size_of
 from surefoot.harness.compaction.summary import summarize
@@ -50,17 +50,16 @@ class Compaction:
     """
 
     def __init__(
-        self, *, context_window: int | None = None, threshold: float = 0.8, model: Model | None = None
+        self, *, context_window: int | None = None, threshold: float = 0.8, model: Model | str | None = None
     ) -> None:
         require(
             context_window is None or (type(context_window) is int and context_window >= 1000),
             "context_window must be a whole number of tokens, 1000 or more.",
         )
         require(isinstance(threshold, float | int) and 0.1 <= threshold <= 1, "threshold must be 0.1 to 1.")
-        require(model is None or hasattr(model, "stream"), "model takes a Model, such as OpenAIChat(NAME).")
         self._context_window = context_window
         self._threshold = threshold
-        self._model = model
+        self._model = None if model is None else as_model("model", model)
 
     async def prepare(self, context: Context, request: Request) -> Request:
         state, source = context.view(_State), Source(context.messages, request.messages)

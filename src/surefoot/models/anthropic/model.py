@@ -172,7 +172,7 @@ class MessagesDecoder(Decoder):
     def _open(self, index: object, start: dict[str, Any]) -> list[ModelEvent]:
         block = self._blocks[index] = _Block(start)
         if start["type"] == "tool_use":
-            return [CallDelta(start["name"], "")]
+            return [CallDelta(start["name"], "", start.get("id") or "")]
         return self._add(block, start) if start["type"] in ("text", "thinking") else []
 
     def _add(self, block: _Block, delta: dict[str, Any]) -> list[ModelEvent]:
@@ -185,7 +185,7 @@ class MessagesDecoder(Decoder):
                 elif name == "thinking":
                     events.append(ReasoningDelta(piece))
                 elif block.start["type"] == "tool_use":
-                    events.append(CallDelta(block.start["name"], piece))
+                    events.append(CallDelta(block.start["name"], piece, block.start.get("id") or ""))
         return events
 
     def _stop(self, ending: dict[str, Any]) -> list[ModelEvent]:

@@ -1,0 +1,96 @@
+"""What a caller learns of its sub-agents, and handoffs."""
+
+import pytest
+
+from surefoot import Agent, Harness, ToolCall, tool
+from surefoot.core import ConfigurationError, SubagentEvent, ToolStarted
+from surefoot.stores.family import delete_family
+from surefoot.testing import ScriptedModel
+
+
+def stock() -> int:
+    """Count the lamps."""
+    return 12
+
+
+def calling(child, *rest, name="parent", **options):
+    model = ScriptedModel(ToolCall(child.name, {"task": "Count."}), *rest)
+    return Agent(model, tools=[child.as_tool()], name=name, description="Asks on.", **options)
+
+
+async def test_events_and_interventions_reach_the_top_with_their_path():
+    model = ScriptedModel("I'll check that now.", ToolCall("stock"), "12.")
+    counter = Agent(model, tools=[stock], name="counter", description="Counts.")
+    async with calling(calling(counter, "12.", name="clerk"), "12.").stream("Count.") as run:
+        nested = [event async for event in run if isinstance(event, SubagentEvent)]
+    started = [
+        (event.path, event.event.call.name) for event in nested if isinstance(event.event, ToolStarted)
+    ]
+    assert started == [(("clerk",), "counter"), (("clerk", "counter"), "stock")]
+    assert [(item.kind, item.path) for item in run.result.interventions] == [("nudge", ("clerk", "counter"))]
+
+
+async def test_an_answer_that_rests_on_a_partial_child_is_partial():
+    model = ScriptedModel(ToolCall("stock"), repeat_last=True)
+    counter = Agent(model, tools=[stock], max_steps=1, name="counter", description="Counts.")
+    result = await calling(counter, "There are 12.").run("Count.")
+    assert result.status == "partial"
+    assert "counter did not finish" in result.text
+
+
+async def test_a_reason_cannot_pass_for_a_sub_agents_path():
+    pay = tool(lambda: "Paid.", name="pay", description="Pay.", approval=True)
+    payer = Agent(ScriptedModel(ToolCall("pay"), "Paid."), tools=[pay], name="payer", description="Pays.")
+    (request,) = (await calling(payer, "Paid.", extensions=[Harness()]).run("Pay.")).approvals
+    assert request.path == ("payer",)
+
+
+def team(store, *billing_replies):
+    pay = tool(lambda: "Refunded.", name="refund", description="Refund.", approval=True)
+    billing_model, desk_model = (
+        ScriptedModel(*billing_replies),
+        ScriptedModel(ToolCall("transfer_to_billing")),
+    )
+    billing = Agent(
+        billing_model, tools=[pay], instructions="You bill.", name="billing", description="Refunds."
+    )
+    return Agent(desk_model, handoffs=[billing], name="desk", store=store), desk_model, billing_model
+
+
+async def test_another_agent_takes_over_and_keeps_the_conversation(tmp_path):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    desk, desk_model, billing_model = team(store, ToolCall("refund"))
+    paused = await desk.run("I want my money back.", session="s")
+    assert (paused.status, paused.agent) == ("needs_approval", "billing")
+    assert "Refunds." in desk_model.requests[0].tools[0].description
+    (request,) = billing_model.requests
+    assert (request.instructions, request.messages[0].text) == ("You bill.", "I want my money back.")
+    assert [spec.name for spec in request.tools] == ["refund"]
+
+    desk, desk_model, _ = team(store, "It is refunded.", "You are welcome.")
+    assert (await desk.run(session="s", decisions=[paused.approvals[0].approve()])).text == "It is refunded."
+    later = await desk.run("Thanks.", session="s")
+    assert (later.text, later.agent, desk_model.requests) == ("You are welcome.", "billing", [])
+
+
+async def test_agents_that_hand_back_and_forth_stop_at_the_step_limit():
+    first = Agent(ScriptedModel(ToolCall("transfer_to_b"), repeat_last=True), name="a", max_steps=6)
+    second = Agent(
+        ScriptedModel(ToolCall("transfer_to_a"), repeat_last=True), name="b", max_steps=6, handoffs=[first]
+    )
+    first.handoffs.append(second)
+    result = await first.run("Hi")
+    assert result.status != "answered" and result.steps <= 6
+
+
+def test_two_agents_of_one_name_are_refused():
+    with pytest.raises(ConfigurationError, match="Two agents are named 'agent'"):
+        Agent(ScriptedModel(), handoffs=[Agent(ScriptedModel())])
+
+
+async def test_a_conversation_that_is_only_named_like_a_sub_agents_is_not_deleted_with_another():
+    agent = Agent(ScriptedModel("Hello.", ToolCall("stock", id="c1"), "12."), tools=[stock])
+    await agent.run("Hi", session="plain/c1")
+    await agent.run("Count.", session="plain")
+    await delete_family(agent.store, "plain")
+    assert [info.session for info in await agent.store.sessions()] == ["plain/c1"]
