@@ -15,6 +15,7 @@ demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
 
 test: $(VENV)/.dev ## The tests that need no model
+	@$(BIN)/python -m compileall -q src  # Under PYTHONDONTWRITEBYTECODE, each process would compile it again.
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-live: $(VENV)/.dev ## The tests that run a real model

@@ -16,7 +16,7 @@ def ask(gateway, http, is_stream, messages=ASKED):
 
 
 def test_a_false_claim_is_put_right_before_the_client_sees_it(front, http, is_stream, monkeypatch):
-    monkeypatch.setattr("surefoot.gateway.holding.OPENING_SECONDS", 20)
+    monkeypatch.setattr("surefoot.control.holding.OPENING_SECONDS", 20)
     assert ask(front(CLAIM, "Which order?"), http, is_stream).text == "Which order?"
     text = ask(front(CLAIM), http, is_stream).text
     assert text.startswith(f"{CLAIM}\n\n(This answer is partial")

@@ -37,7 +37,7 @@ def test_calls_are_recovered_and_repaired(connect):
 
 
 def test_what_will_not_do_is_asked_for_again_and_usage_adds_up(connect, monkeypatch):
-    monkeypatch.setattr("surefoot.gateway.holding.OPENING_SECONDS", 20)
+    monkeypatch.setattr("surefoot.control.holding.OPENING_SECONDS", 20)
     faults = [
         ("I'll read the file now.", "did not do it"),
         (Chat(None), "empty"),
@@ -101,7 +101,7 @@ def test_tool_choice_is_kept_to(connect, sdk):
 
 
 def test_passing_failures_are_retried(connect, monkeypatch):
-    monkeypatch.setattr("surefoot.gateway.holding.OPENING_SECONDS", 20)
+    monkeypatch.setattr("surefoot.control.holding.OPENING_SECONDS", 20)
     busy = error(429, "Slow down", headers={"retry-after": "0"})
     client = connect(busy, busy, Raw('data: {"choices": [{"delta": {"content": "The po"}}]}\n\n'), ANSWER)
     assert client.ask().text == ANSWER

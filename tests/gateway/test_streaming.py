@@ -39,7 +39,7 @@ def test_text_arrives_before_the_reply_ends(front, http, sdk, schema):
 
 
 def test_a_slow_announcement_is_still_held(front, http, sdk, monkeypatch):
-    monkeypatch.setattr("surefoot.gateway.holding.OPENING_SECONDS", 0)
+    monkeypatch.setattr("surefoot.control.holding.OPENING_SECONDS", 0)
     resume = threading.Event()
     threading.Timer(0.2, resume.set).start()
     reply = sdk(front(paused("I'll read the file", resume, " now."), ANSWER).url, http, True).ask()
@@ -66,7 +66,7 @@ def test_text_that_arrives_together_is_judged_together(http, sdk):
 
 
 def test_reasoning_with_no_warning_is_hidden_only_while_it_is_held(front, http, sdk, monkeypatch):
-    monkeypatch.setattr("surefoot.gateway.holding.OPENING_SECONDS", 20)
+    monkeypatch.setattr("surefoot.control.holding.OPENING_SECONDS", 20)
     client = sdk(front(f"They want the port.\n</think>\n\n{ANSWER}").url, http, True)
     assert client.ask().text == ANSWER
     resume = threading.Event()

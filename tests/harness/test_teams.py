@@ -4,7 +4,6 @@ import pytest
 
 from surefoot import Agent, Harness, ToolCall, tool
 from surefoot.core import ConfigurationError, SubagentEvent, ToolStarted
-from surefoot.stores.family import delete_family
 from surefoot.testing import ScriptedModel
 
 
@@ -86,11 +85,3 @@ async def test_agents_that_hand_back_and_forth_stop_at_the_step_limit():
 def test_two_agents_of_one_name_are_refused():
     with pytest.raises(ConfigurationError, match="Two agents are named 'agent'"):
         Agent(ScriptedModel(), handoffs=[Agent(ScriptedModel())])
-
-
-async def test_a_conversation_that_is_only_named_like_a_sub_agents_is_not_deleted_with_another():
-    agent = Agent(ScriptedModel("Hello.", ToolCall("stock", id="c1"), "12."), tools=[stock])
-    await agent.run("Hi", session="plain/c1")
-    await agent.run("Count.", session="plain")
-    await delete_family(agent.store, "plain")
-    assert [info.session for info in await agent.store.sessions()] == ["plain/c1"]

@@ -7,13 +7,14 @@ Only that suffix is stored, so that it still holds once both are forked or impor
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 
 from surefoot.core.errors import require
 from surefoot.core.store import Entry
 
 CHILD = "subagent.child"
 MAX_NAME_LENGTH = 256
+_GUESSED = (1, 2, 3)  # The attempts at a name to look for, where the log does not say which it took.
 
 
 def require_name(session: object) -> None:
@@ -38,20 +39,16 @@ def child_name(session: str, suffix: str) -> str:
 
 def children(session: str, entries: Iterable[Entry], names: Container[str]) -> dict[str, str]:
     """Those of `names` that are this conversation's sub-agents', each with the id of its call."""
-    suffixes = dict(_suffixes(entries))
-    return {session + suffix: call_id for call_id, suffix in suffixes.items() if session + suffix in names}
-
-
-def _suffixes(entries: Iterable[Entry]) -> Iterator[tuple[str, str]]:
-    is_from_before = True  # The first release wrote no `run` entry, and has only its calls' ids to go by.
+    suffixes: dict[str, list[str]] = {}
     for entry in entries:
         match entry.kind, entry.data:
-            case "run", _:
-                is_from_before = False
             case "subagent.child", {"call_id": str(call_id), "suffix": str(suffix)} if suffix[:1] == "/":
-                yield call_id, suffix
-            case "reply", {"message": {"parts": [*parts]}} if is_from_before:
+                suffixes[call_id] = [suffix]
+            case "reply", {"message": {"parts": [*parts]}}:
+                # The name is all there is to go by in an earlier release's log, and for a user's own tool.
                 for part in parts:
                     match part:
                         case {"type": "call", "id": str(call_id)}:
-                            yield call_id, suffix_for(call_id)
+                            suffixes[call_id] = [suffix_for(call_id, attempt) for attempt in _GUESSED]
+    candidates = {session + suffix: call_id for call_id, own in suffixes.items() for suffix in own}
+    return {name: call_id for name, call_id in candidates.items() if name in names}
