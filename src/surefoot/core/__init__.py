@@ -30,6 +30,7 @@ from surefoot.core.events import (
     SubagentEvent,
     TextDelta,
     ToolFinished,
+    ToolOutput,
     ToolStarted,
 )
 from surefoot.core.extension import Approve, Continue, Deny, Extension, Pause, Step, Stop
@@ -93,6 +94,7 @@ __all__ = [
     "TextDelta",
     "ToolCallingUnsupported",
     "ToolFinished",
+    "ToolOutput",
     "ToolResult",
     "ToolStarted",
     "UnsupportedAnswer",

@@ -78,6 +78,14 @@ class ToolStarted:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """What a running command has printed lately. It shows progress only, and may skip some of the output."""
+
+    call: ToolCall
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class ToolFinished:
     """A call has its result. A call that was refused finishes without having started."""
 

@@ -20,6 +20,7 @@ from surefoot.core.events import (
     SubagentEvent,
     TextDelta,
     ToolFinished,
+    ToolOutput,
     ToolStarted,
 )
 from surefoot.core.generics import Output, any_parameters
@@ -33,6 +34,7 @@ Event: TypeAlias = (
     | PartialOutput
     | Retraction
     | ToolStarted
+    | ToolOutput
     | ToolFinished
     | Intervention
     | SubagentEvent

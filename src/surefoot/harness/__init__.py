@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from surefoot.harness.search import WebSearch
     from surefoot.harness.skills import Skill, Skills
     from surefoot.harness.todo import Todo, TodoItem
-    from surefoot.harness.workspace import Workspace
+    from surefoot.harness.workspace import Sandbox, Workspace
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
@@ -33,7 +33,7 @@ else:
         search="WebSearch",
         skills="Skill Skills",
         todo="Todo TodoItem",
-        workspace="Workspace",
+        workspace="Sandbox Workspace",
     )
 
 __all__ = [
@@ -50,6 +50,7 @@ __all__ = [
     "ModelJudge",
     "Modes",
     "OpenTodos",
+    "Sandbox",
     "Skill",
     "Skills",
     "StandingRule",

@@ -15,6 +15,7 @@ from surefoot.core.tools import Tool
 from surefoot.harness.memory import FileMemory
 from surefoot.harness.todo import Todo
 from surefoot.harness.views import HasStore, offset, replay, store_of
+from surefoot.harness.workspace.commands import can_change_nothing, must_change_nothing
 
 SWITCH = "set_mode"
 
@@ -24,6 +25,7 @@ class Mode:
     """The model is told `instructions` when the mode begins.
 
     In a `read_only` mode only read-only, todo and memory tools run, and those named in `allow`.
+    Commands run too if they have a sandbox, which is then read-only.
     The model cannot leave such a mode without approval.
     """
 
@@ -124,14 +126,19 @@ class Modes:
     ) -> ToolResult:
         """Catches a mode that was set after the batch was judged, while its earlier calls ran."""
         tool = context.tools.get(call.name)
-        if tool and not tool.read_only and call.name != SWITCH:
-            posted = [
-                e.data["mode"] for e in await context.store.inbox(context.session) if e.kind == "mode.set"
-            ]
-            if refusal := _refusal(self._named(posted[-1]) if posted else self._current(context), tool):
-                content = f"Denied: {refusal.reason}"
-                return ToolResult(call_id=call.id, name=call.name, content=content, error="Denied")
-        return await proceed(call)
+        if not tool or tool.read_only or call.name == SWITCH:
+            return await proceed(call)
+        posted = [e.data["mode"] for e in await context.store.inbox(context.session) if e.kind == "mode.set"]
+        mode = self._named(posted[-1]) if posted else self._current(context)
+        if refusal := _refusal(mode, tool):
+            content = f"Denied: {refusal.reason}"
+            return ToolResult(call_id=call.id, name=call.name, content=content, error="Denied")
+        is_bound = mode.read_only and call.name not in mode.allow
+        token = must_change_nothing.set(is_bound or must_change_nothing.get())
+        try:
+            return await proceed(call)
+        finally:
+            must_change_nothing.reset(token)
 
     async def _switch(self, context: ToolContext, mode: str) -> str:
         context.record("mode.set", {"mode": mode})
@@ -150,7 +157,9 @@ class Modes:
 
 
 def _refusal(mode: Mode, tool: Tool) -> Deny | None:
-    if not mode.read_only or tool.read_only or tool.name in mode.allow or _keeps_notes(tool):
+    if not mode.read_only or tool.read_only or tool.name in mode.allow:
+        return None
+    if _keeps_notes(tool) or can_change_nothing(tool):
         return None
     return Deny(f"{tool.name} cannot run in {mode.name} mode. Call {SWITCH} on its own to leave that mode.")
 

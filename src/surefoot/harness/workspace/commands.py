@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
 import math
 import os
 import re
@@ -10,15 +11,25 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
+from surefoot.core.context import ToolContext, state_of
 from surefoot.core.errors import require
+from surefoot.core.events import ToolOutput
 from surefoot.core.threads import in_thread
+from surefoot.core.tools import Tool, tool
+from surefoot.harness.workspace.sandbox import Jail
+
+RUN_COMMAND = "run_command"
+must_change_nothing: ContextVar[bool] = ContextVar("surefoot_must_change_nothing", default=False)
 
 _GRACE = 1.0
+_SHOWN_EVERY = 0.1  # Seconds. With the next limit, this keeps a flood of output from filling the stream.
+_MOST_SHOWN = 4096
 _SECRET_NAME = re.compile(
     r"KEYS?(_|\d|$)|TOKENS?(_|\d|$)|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|AUTHORIZATION|CONNECTION_?STR|WEBHOOK"
     r"|(^|_)(O?AUTH|PASS|PAT|DSN|JWT|BEARER|COOKIES?|CREDS|HEADERS)(_|$)|_PWD?$",
@@ -48,12 +59,9 @@ class CommandRunner:
         # The runner's own limit must strike first, as it has the output to show.
         self.tool_timeout = timeout + 10 * _GRACE
 
-    async def shell(self, command: str, folder: Path) -> str:
-        if sys.platform == "win32":
-            return await self.run(command, folder)
-        return await self.run([shutil.which("bash") or "/bin/sh", "-c", "--", command], folder)
-
-    async def run(self, command: str | Sequence[str], folder: Path) -> str:
+    async def run(
+        self, command: str | Sequence[str], folder: Path, show: Callable[[str], None] | None = None
+    ) -> str:
         """The output and the exit code. Raises `TimeoutError`, with the output so far."""
         process = subprocess.Popen(
             command,
@@ -70,6 +78,7 @@ class CommandRunner:
         pipe, output = process.stdout, _Output(self._max_length)
         reading = asyncio.ensure_future(in_thread(lambda: output.drain(pipe)))
         exited = asyncio.ensure_future(in_thread(process.wait))
+        showing = asyncio.ensure_future(output.keep_showing(show))
         try:
             try:
                 in_time, _ = await asyncio.wait([exited], timeout=self._timeout)
@@ -84,6 +93,7 @@ class CommandRunner:
             output.is_wanted = False
             reading.cancel()
             exited.cancel()
+            showing.cancel()
         if not in_time:
             raise TimeoutError(f"The command was stopped after {self._timeout:g} s.\n{output.text()}".strip())
         code = process.returncode
@@ -97,6 +107,50 @@ class CommandRunner:
         }
 
 
+class Shell:
+    """The tool that runs shell commands in a folder, in a sandbox if it has one."""
+
+    def __init__(self, root: Path, runner: CommandRunner, jail: Jail | None) -> None:
+        self._root, self._runner, self.jail = root, runner, jail
+        about = "Run a shell command in the workspace. Background jobs end with it."
+        self.tool = tool(
+            self._run,
+            name=RUN_COMMAND,
+            description=f"{about} A sandbox limits it to this folder and /tmp." if jail else about,
+            approval=True,
+            timeout=runner.tool_timeout,
+            preview=_checked,
+        )
+
+    async def _run(self, command: str, context: ToolContext | None = None) -> str:
+        def show(text: str) -> None:
+            if context:
+                state_of(context).emit(ToolOutput(context.call, text))
+
+        words = [shutil.which("bash") or "/bin/sh", "-c", "--", _checked(command)]
+        if (jail := self.jail) is None:
+            return await self._runner.run(command if sys.platform == "win32" else words, self._root, show)
+        survey = await in_thread(jail.survey)
+        words = jail.arguments(survey, read_only=must_change_nothing.get()) + words
+        try:
+            output = await self._runner.run(words, self._root, show)
+        finally:
+            notice = jail.settle(survey)  # Not in a thread, as it must also happen on a cancellation.
+        return output + notice
+
+
+def can_change_nothing(candidate: Tool) -> bool:
+    """Whether the tool heeds `must_change_nothing`."""
+    owner = getattr(candidate.function, "__self__", None)
+    return isinstance(owner, Shell) and owner.jail is not None
+
+
+def _checked(command: str) -> str:
+    if not command.strip() or "\0" in command:
+        raise ValueError("command must be a shell command, such as ls -l.")
+    return command
+
+
 class _Output:
     """Keeps the start and the end of a stream."""
 
@@ -105,6 +159,7 @@ class _Output:
         self._half = max_length // 2
         self._head = self._tail = b""
         self._total = 0
+        self._latest = 0, b""  # One value, as another thread reads it.
 
     def drain(self, pipe: IO[bytes]) -> None:
         with pipe:
@@ -113,6 +168,16 @@ class _Output:
                 self._head += chunk[:room]
                 self._tail = (self._tail + chunk[room:])[-self._half :]
                 self._total += len(chunk)
+                self._latest = self._total, (self._latest[1] + chunk)[-_MOST_SHOWN:]
+
+    async def keep_showing(self, show: Callable[[str], None] | None) -> None:
+        decoder, shown = codecs.getincrementaldecoder("utf-8")("replace"), 0
+        while show:
+            await asyncio.sleep(_SHOWN_EVERY)
+            total, latest = self._latest
+            if fresh := total - shown:
+                show(decoder.decode(latest[-fresh:]))
+            shown = total
 
     def text(self) -> str:
         dropped = self._total - len(self._head) - len(self._tail)

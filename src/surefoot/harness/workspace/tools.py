@@ -9,9 +9,10 @@ from time import monotonic
 
 from surefoot.core.errors import require
 from surefoot.core.tools import Tool, tool
-from surefoot.harness.workspace.commands import CommandRunner
+from surefoot.harness.workspace.commands import CommandRunner, Shell
 from surefoot.harness.workspace.confine import confine, errors_named, real_folder, shown
 from surefoot.harness.workspace.decoding import BinaryFileError, read_lines
+from surefoot.harness.workspace.sandbox import Jail, Sandbox
 from surefoot.harness.workspace.search import MAX_HITS, MAX_QUERY_LENGTH, Search
 from surefoot.harness.workspace.tree import Tree
 from surefoot.harness.workspace.writer import Writer
@@ -27,6 +28,7 @@ class Workspace:
     `page_length` is the most characters that one call returns, not counting its notices. `write` adds
     tools that change files, and `shell` one that runs commands; each of their calls needs approval.
     `pass_env` names the variables that commands inherit although they look secret.
+    With `sandbox`, commands can write only here, and reach neither the network nor secrets.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Workspace:
         page_length: int = 8000,
         command_timeout: float = 120.0,
         pass_env: Sequence[str] = (),
+        sandbox: Sandbox | bool = False,
     ) -> None:
         self.root = real_folder(root, "The workspace")
         require(
@@ -45,8 +48,9 @@ class Workspace:
             "page_length must be a whole number, 500 or more.",
         )
         require(type(write) is bool and type(shell) is bool, "write and shell take True or False.")
+        require(isinstance(sandbox, Sandbox | bool), "sandbox takes True, False or a Sandbox(...).")
         self._page_length = page_length
-        self._runner = CommandRunner(timeout=command_timeout, pass_env=pass_env, max_length=page_length)
+        runner = CommandRunner(timeout=command_timeout, pass_env=pass_env, max_length=page_length)
         self.tools: list[Tool] = [
             tool(function, read_only=True)
             for function in (self.list_files, self.read_file, self.search_files)
@@ -54,10 +58,8 @@ class Workspace:
         if write:
             self.tools += Writer(self.root).tools
         if shell:
-            limit = self._runner.tool_timeout
-            self.tools.append(
-                tool(self._run, name="run_command", approval=True, timeout=limit, preview=_checked)
-            )
+            jail = Jail(self.root, Sandbox() if sandbox is True else sandbox) if sandbox else None
+            self.tools.append(Shell(self.root, runner, jail).tool)
 
     def list_files(self, path: str = ".") -> str:
         """List the files in a folder and its subfolders."""
@@ -125,10 +127,6 @@ class Workspace:
             report.append(f"[Stopped after {_SEARCH_SECONDS} seconds. Search a smaller folder.]")
         return "\n".join(report)
 
-    async def _run(self, command: str) -> str:
-        """Run a shell command in the workspace. Background jobs end with it."""
-        return await self._runner.shell(_checked(command), self.root)
-
     def _report(self, search: Search) -> list[str]:
         lines = self._fit(search.hits[:MAX_HITS])
         if len(lines) < len(search.hits):
@@ -168,12 +166,6 @@ class Workspace:
                 break
             kept.append(line)
         return kept
-
-
-def _checked(command: str) -> str:
-    if not command.strip() or "\0" in command:
-        raise ValueError("command must be a shell command, such as ls -l.")
-    return command
 
 
 def _cut_notice(number: int, length: int) -> str:
