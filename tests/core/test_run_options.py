@@ -209,6 +209,10 @@ async def main(plain: Result) -> None:
     agent = Agent[City, Shop]("local", output=City, instructions=lambda shop: shop.tenant)
     async with agent.stream("Hi", deps=Shop("acme")) as run:
         assert_type(run.result.output, City | None)
+    assert_type(agent.stream("Hi", output=int).result.output, int | None)
+    assert_type(await agent.step(session="s", output=int), Result[int] | None)
+    agent.model = "ollama:qwen3"
+    agent.model.profile
     await agent.run("Hi", deps="acme")  # type: ignore[call-overload]
 """
 
@@ -218,3 +222,14 @@ def test_mypy_knows_the_output_and_the_deps(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "app.py"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+async def test_a_run_is_resumed_with_the_history_that_it_began_with():
+    model = ScriptedModel(ToolCall("stock", {"item": "lamp"}), "12.")
+    agent = Agent(model, tools=[tool(stock, approval=True)])
+    history = [Message.user("Hi"), Message.assistant("Hello.")]
+    paused = await agent.run("Lamps?", history=history)
+    result = await agent.run(
+        session=paused.session, history=history, decisions=[paused.approvals[0].approve()]
+    )
+    assert result.text == "12."

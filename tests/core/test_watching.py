@@ -5,7 +5,7 @@ import asyncio
 import pydantic
 import pytest
 
-from surefoot import Agent, Result, ToolCall, tool
+from surefoot import Agent, Result, ToolCall, ToolContext, tool
 from surefoot.core import (
     CallDelta,
     ConfigurationError,
@@ -17,6 +17,7 @@ from surefoot.core import (
     TextDelta,
     ToolFinished,
     ToolStarted,
+    following,
 )
 from surefoot.models import resolve_model
 from surefoot.testing import FaultyModel, ScriptedModel
@@ -205,3 +206,70 @@ async def test_a_double_click_gives_both_requests_the_same_result(tmp_path, is_a
     desk.may_end.set()
     assert await first == await second
     assert (first.result().text, desk.paid) == ("It is refunded.", [1])
+
+
+async def test_a_step_waits_for_an_approved_run(tmp_path):
+    desk = Desk(tmp_path)
+    approval = await desk.approval()
+    first = asyncio.create_task(desk.agent().run(**approval))
+    await desk.entered.wait()
+    second = asyncio.create_task(desk.agent().step(**approval))
+    await asyncio.sleep(0.1)
+    desk.may_end.set()
+    assert await first == await second
+
+
+async def test_a_run_that_follows_a_detached_one_does_not_seem_dead(tmp_path):
+    desk = Desk(tmp_path)
+    paused = (await events_of(desk.agent().stream("Refund it.", session="s", detach=True)))[-1]
+
+    async def by_steps():
+        while not await desk.agent().step(session="s", decisions=[paused.approvals[0].approve()]):
+            pass
+
+    working = asyncio.create_task(by_steps())
+    await desk.entered.wait()
+    asyncio.get_running_loop().call_later(0.1, desk.may_end.set)
+    assert (await events_of(desk.agent().attach("s")))[-1].text == "It is refunded."
+    await working
+
+
+async def test_a_detached_run_may_be_slow_to_begin(monkeypatch):
+    monkeypatch.setattr(following, "_RENEWAL", 0.01)
+
+    async def instructions(deps):
+        await asyncio.sleep(0.05)
+        return "Be kind."
+
+    agent = Agent(ScriptedModel("Hello."), instructions=instructions)
+    assert (await events_of(agent.stream("Hi", detach=True)))[-1].text == "Hello."
+
+
+async def test_a_tool_that_records_something_still_gives_signs_of_life(monkeypatch):
+    monkeypatch.setattr(following, "_RENEWAL", 0.01)
+
+    async def leases(context: ToolContext) -> int:
+        """Count the signs of life."""
+        context.record("shop.note", {})
+        await asyncio.sleep(0.2)
+        return [entry.kind for entry in await context.store.read(context.session)].count("lease")
+
+    model = ScriptedModel(ToolCall("leases"), "Done.")
+    await events_of(Agent(model, tools=[leases]).stream("Go.", detach=True))
+    assert int(model.requests[1].messages[-1].results[0].content) > 1
+
+
+def test_a_container_with_the_same_host_name_and_process_id_is_another_process(monkeypatch):
+    monkeypatch.setattr(following.os, "readlink", lambda path: "pid:[1]")
+    lease = following.new_lease()
+    monkeypatch.setattr(following.os, "readlink", lambda path: "pid:[2]")
+    assert following._is_alive(lease, silence=0)
+
+
+async def test_attach_does_not_hold_a_run_to_a_type_that_it_replaced():
+    agent = Agent(ScriptedModel("[1]", "2"), output=int)
+    await agent.run("A list.", session="s", output=list[int])
+    last = (await events_of(agent.attach("s")))[-1]
+    assert (last.status, last.text, last.output) == ("answered", "[1]", None)
+    await agent.run("A number.", session="s")
+    assert (await events_of(agent.attach("s")))[-1].output == 2

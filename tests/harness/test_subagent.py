@@ -168,7 +168,7 @@ async def test_a_failure_is_a_tool_error_and_what_it_cost_counts():
     result = await caller(Agent(failing, tools=[ping], control=False, policies=[Retry(max_attempts=1)])).run(
         "Go"
     )
-    assert (result.text, result.usage.total_tokens) == ("ServerError: Down.", 33)
+    assert (result.text.splitlines()[0], result.usage.total_tokens) == ("ServerError: Down.", 33)
 
 
 @dataclass

@@ -2,8 +2,16 @@
 
 import pytest
 
-from surefoot import Agent, Harness, ToolCall, tool
-from surefoot.core import ConfigurationError, SubagentEvent, ToolStarted
+from surefoot import Agent, Harness, Message, Response, ToolCall, tool
+from surefoot.core import (
+    ConfigurationError,
+    ModelError,
+    SubagentEvent,
+    Text,
+    ToolStarted,
+    Usage,
+)
+from surefoot.policies import TokenBudget, TokenBudgetPolicy, wrap
 from surefoot.testing import ScriptedModel
 
 
@@ -85,3 +93,72 @@ async def test_agents_that_hand_back_and_forth_stop_at_the_step_limit():
 def test_two_agents_of_one_name_are_refused():
     with pytest.raises(ConfigurationError, match="Two agents are named 'agent'"):
         Agent(ScriptedModel(), handoffs=[Agent(ScriptedModel())])
+
+
+def paid(part):
+    return Response(message=Message("assistant", (part,)), usage=Usage(input_tokens=100, output_tokens=10))
+
+
+async def test_a_handoff_does_not_leave_the_budget_behind():
+    budget = TokenBudget(100_000)
+    billing = Agent(ScriptedModel(paid(Text("Hello.")), repeat_last=True), name="billing")
+    model = ScriptedModel(paid(ToolCall("transfer_to_billing")))
+    desk = Agent(model, handoffs=[billing], policies=[TokenBudgetPolicy(budget)])
+    await desk.run("Hi", session="s")
+    await desk.run("Hi again", session="s")
+    assert budget.used == 330
+
+
+async def test_a_sub_agent_draws_on_the_budget_around_the_runs_model():
+    budget = TokenBudget(100_000)
+    child = Agent(ScriptedModel(paid(Text("12."))), name="child", description="Counts.")
+    model = ScriptedModel(paid(ToolCall("child", {"task": "Count."})), paid(Text("12.")))
+    await calling(child).run("Count.", model=wrap(model, TokenBudgetPolicy(budget)))
+    assert budget.used == 330
+
+
+async def test_entering_an_agent_keeps_those_open_that_it_hands_over_to():
+    seen = []
+
+    class Connection:
+        tools = (stock,)
+
+        async def __aenter__(self):
+            seen.append("open")
+
+        async def __aexit__(self, *exception):
+            seen.append("close")
+
+    billing = Agent(ScriptedModel("Hello.", repeat_last=True), name="billing", extensions=[Connection()])
+    async with Agent(ScriptedModel(ToolCall("transfer_to_billing")), handoffs=[billing]) as desk:
+        await desk.run("Hi", session="s")
+        await desk.run("Hi again", session="s")
+    assert seen == ["open", "close"]
+
+
+@pytest.mark.parametrize(("amount", "refunded", "error"), [(3, [3], None), ("lots", [], "InvalidArguments")])
+async def test_an_edit_in_a_sub_agent_decides_only_that_call(amount, refunded, error):
+    ledger = []
+
+    @tool(approval=True)
+    def refund(amount: int) -> None:
+        """Refund an amount."""
+        ledger.append(amount)
+
+    model = ScriptedModel(ToolCall("refund", {"amount": 5}), "That is all.")
+    parent = calling(Agent(model, tools=[refund], name="child", description="Refunds."), "Goodbye.")
+    (request,) = (await parent.run("Refund it.", session="s")).approvals
+    await parent.run(session="s", decisions=[request.approve(arguments={"amount": amount})])
+    assert ledger == refunded
+    assert [result.error for message in model.requests[1].messages for result in message.results] == [error]
+
+
+async def test_a_sub_agent_that_raises_after_a_call_says_that_it_stays_done():
+    model = ScriptedModel(ToolCall("stock"), ModelError("Down."))
+    parent = calling(
+        Agent(model, tools=[stock], control=False, name="child", description="Counts."), "Sorry."
+    )
+    await parent.run("Count.")
+    (result,) = parent.model.requests[1].messages[-1].results
+    assert result.error == "ModelError" and "stays done" in result.content
+    assert "SurefootError" in result.error_bases

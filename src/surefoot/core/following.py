@@ -32,7 +32,11 @@ _held: set[str] = set()  # By the runs of this process.
 
 
 def _machine() -> str:
-    return hashlib.sha256(platform.node().encode(errors="replace")).hexdigest()[:12]
+    """Where a process id means the same process. Containers can share a host name but not their ids."""
+    name = platform.node()
+    with suppress(OSError):
+        name += os.readlink("/proc/self/ns/pid")
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
 
 
 def new_lease() -> dict[str, Any]:
@@ -47,8 +51,7 @@ async def leased(log: Conversation, lease: Mapping[str, Any]) -> AsyncIterator[N
         while not is_over.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(is_over.wait(), _RENEWAL)
-            is_quiet = log.is_saved and time.time() - log.entries[-1].time >= _RENEWAL / 2
-            if is_quiet and log.turn.is_under_way and log.turn.lease == lease and not is_over.is_set():
+            if log.turn.is_under_way and log.turn.lease == lease and not is_over.is_set() and _is_due(log):
                 log.add("lease", lease)
                 with suppress(StoreError):  # The run meets the same error at its next write.
                     await log.flush()
@@ -61,6 +64,14 @@ async def leased(log: Conversation, lease: Mapping[str, Any]) -> AsyncIterator[N
         _held.discard(lease["id"])
         is_over.set()  # Not a cancellation, which would leave a write in doubt.
         await renewing
+
+
+def _is_due(log: Conversation) -> bool:
+    if log.is_saved:
+        return time.time() - log.entries[-1].time >= _RENEWAL / 2
+    # What a running tool has recorded may be stored at any time. Other unsaved entries may be half done.
+    step = log.turn.step
+    return bool(step and step.started - step.results.keys())
 
 
 def _is_alive(lease: Mapping[str, Any], silence: float) -> bool:

@@ -70,8 +70,9 @@ def sign(log: Conversation, about: Mapping[str, Any], lease: Mapping[str, Any] |
     """Say in the log who runs it, if there is anything to run."""
     if log.turn.ending is None:
         introduce(log, about)
-        if lease and lease != log.turn.lease and not (log.turn.unanswered or log.turn.awaited):
-            log.add("lease", lease)
+        # A run without a lease voids the last one, or it would seem to have died with that.
+        if (lease or {}) != (log.turn.lease or {}) and not (log.turn.unanswered or log.turn.awaited):
+            log.add("lease", lease or {})
 
 
 def _accept_history(log: Conversation, news: News) -> None:
@@ -80,14 +81,14 @@ def _accept_history(log: Conversation, news: News) -> None:
         isinstance(history, list | tuple) and all(isinstance(message, Message) for message in history),
         "history takes a list of Messages, such as [Message.user(...), Message.assistant(...)].",
     )
-    require(news.prompt, "history holds what came before the prompt. Give the new message as the prompt.")
-    if log.messages:  # As when a request or a step is repeated.
+    if log.messages:  # As when a run is resumed, or a request or a step is repeated.
         require(
             log.messages[: len(history)] == list(history),
             f"Conversation {log.session!r} already has another history in this store. "
             "Leave out history= to go on with that one, or session= to go on with yours.",
         )
         return
+    require(news.prompt, "history holds what came before the prompt. Give the new message as the prompt.")
     open_calls: list[str] = []
     for index, message in enumerate([*history, Message.user()]):
         answered = [result.call_id for result in message.results]

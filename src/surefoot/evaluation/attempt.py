@@ -53,7 +53,17 @@ class Limits:
 def product_digest() -> str:
     """Changes with any code that can change an outcome."""
     root = Path(__file__).parent.parent
-    parts = ("agent.py", "core", "control", "evidence", "harness", "models", "policies", "evaluation")
+    parts = (
+        "agent",
+        "assembly.py",
+        "core",
+        "control",
+        "evidence",
+        "harness",
+        "models",
+        "policies",
+        "evaluation",
+    )
     return digest_files(root / part for part in parts)
 
 

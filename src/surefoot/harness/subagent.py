@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -20,7 +21,7 @@ from surefoot.core import (
     ancestry,
     records,
 )
-from surefoot.core.batch import UNFINISHED, Abort, Shortfall, SubagentWaits
+from surefoot.core.batch import TOOL_LOGGER, UNFINISHED, Abort, Shortfall, SubagentWaits, raised
 from surefoot.core.context import ToolContext, state_of
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import require
@@ -94,6 +95,10 @@ def delegate(
             log = await _open(context.store if store is None else store, name, context)
             try:
                 result = await _run(work_on, log, name, task, context)
+            except Exception as error:
+                if isinstance(error, StoreError) or not any(entry.kind == "start" for entry in log.entries):
+                    raise
+                return _failed_midway(name, error, context)
             finally:
                 _count(context, name, log.entries)
         except StoreError as error:  # Told of it, the model would hand the task over a second time.
@@ -163,6 +168,15 @@ def _count(context: ToolContext, name: str, entries: Sequence[Entry]) -> None:
         context.record(records.NESTED, {"kind": item.kind, "detail": item.detail, "path": [name, *item.path]})
     now = {"usage": asdict(sums[-1]), "calls": len(charges), "interventions": len(interventions)}
     context.record(_COUNTED, {"call_id": context.call.id, **now})
+
+
+def _failed_midway(name: str, error: Exception, context: ToolContext) -> Shortfall:
+    """The bare error would read as if nothing had happened."""
+    what = "Tool %s raised %s in conversation %r", name, type(error).__name__, context.session
+    logging.getLogger(TOOL_LOGGER).warning(*what, exc_info=error)
+    told = raised(context.call, error, hide=state_of(context).hide_errors)
+    content = f"{told.content}\n\n{name} had begun to use its tools. {_STAYS_DONE}"
+    return Shortfall(told.error or "", content, told.error_bases)
 
 
 def _report(name: str, result: Result, *, hide_errors: bool) -> Any:

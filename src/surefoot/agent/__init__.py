@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
+from surefoot.agent.running import (
+    Emit,
+    Instructions,
+    Run,
+    checked_instructions,
+    checked_metadata,
+    checked_steps,
+    require_list,
+    typed_output,
+)
+from surefoot.agent.running import RunOptions as RunOptions
 from surefoot.assembly import Blueprint
 from surefoot.control.extension import Control, with_evidence
-from surefoot.control.holding import HeldEvents
-from surefoot.control.output import TypedOutput
 from surefoot.core import following, intake, records
 from surefoot.core.ancestry import require_name
 from surefoot.core.context import Context, RunState
 from surefoot.core.conversation import Conversation, ConversationCache
-from surefoot.core.errors import ConfigurationError, ConflictError, RunIncomplete, require
+from surefoot.core.errors import RunIncomplete, require
 from surefoot.core.events import TextDelta
-from surefoot.core.extension import settle
 from surefoot.core.generics import Deps, Output, any_parameters
-from surefoot.core.handoff import Handoffs, Holder
+from surefoot.core.handoff import Holder
 from surefoot.core.intake import Prompt
 from surefoot.core.lifetime import Lifetime
-from surefoot.core.loop import Loop, Setup, result_in
+from surefoot.core.loop import result_in
 from surefoot.core.messages import Message, new_id
 from surefoot.core.model import Model, Settings, as_model
 from surefoot.core.options import require_flag, require_seconds
-from surefoot.core.recording import without_secrets
-from surefoot.core.result import Decision, Result
+from surefoot.core.recording import Record
+from surefoot.core.result import Result
 from surefoot.core.store import Entry, MemoryStore, Store
-from surefoot.core.streaming import Event, RunStream
+from surefoot.core.streaming import RunStream
 from surefoot.core.threads import run_blocking
 from surefoot.core.tools import Tool, ToolLike, ToolOptions, tool_names, toolbox
 from surefoot.models import resolve_model
@@ -44,29 +50,6 @@ if TYPE_CHECKING:
     from surefoot.harness.subagent import Assignment
 
 T = TypeVar("T")
-Instructions: TypeAlias = str | Callable[[Deps], str | Awaitable[str]]
-Emit: TypeAlias = Callable[[Event], None]
-
-_TRIES_AT_ANSWERING = 3  # Each conflict means that another request has stored its answers first.
-
-
-class RunOptions(TypedDict, Generic[Deps], total=False):
-    """`decisions` answer `result.approvals`. `results` maps the id of each of `result.calls` to its value.
-
-    `instructions`, `tools` and `metadata` add to the agent's own, and `model` and `max_steps` replace them.
-    `history` has the earlier messages of a conversation that the store does not hold.
-    """
-
-    deps: Deps
-    settings: Settings | Mapping[str, Any] | None
-    decisions: Sequence[Decision]
-    results: Mapping[str, Any]
-    metadata: Mapping[str, Any] | None
-    model: Model | str | None
-    instructions: Instructions[Deps] | None
-    tools: Sequence[ToolLike] | None
-    max_steps: int | None
-    history: Sequence[Message] | None
 
 
 class Agent(Generic[Output, Deps]):
@@ -82,6 +65,13 @@ class Agent(Generic[Output, Deps]):
     """
 
     __class_getitem__ = any_parameters
+
+    if TYPE_CHECKING:  # A real property would break `mock.patch.object(agent, "model", ...)`.
+
+        @property
+        def model(self) -> Model: ...
+        @model.setter
+        def model(self, model: Model | str) -> None: ...
 
     def __init__(
         self,
@@ -108,7 +98,7 @@ class Agent(Generic[Output, Deps]):
         require_flag("record_raw", record_raw)
         require(isinstance(control, Control | bool), "control takes True, False or a Control.")
         for option, value in (("tools", tools), ("extensions", extensions), ("handoffs", handoffs)):
-            _require_list(option, value)
+            require_list(option, value)
         require(isinstance(name, str) and name, "name must be a string that is not empty.")
         require(isinstance(description, str), "description takes a sentence on what this agent is for.")
         require(isinstance(tool_options, ToolOptions | None), "tool_options takes a ToolOptions(...).")
@@ -124,14 +114,14 @@ class Agent(Generic[Output, Deps]):
         self.description = description
         self.model = _as_model("model", model)
         self.store: Store = MemoryStore() if store is None else store
-        self.max_steps = _checked_steps(max_steps)
+        self.max_steps = checked_steps(max_steps)
         self.handoffs = list(handoffs)
         self._default_store = self.store if store is None else None
         self._policies = policies
         self._guarded: tuple[object, Model] = self.model, with_defaults(self.model, policies)
-        self._instructions = [_checked_instructions(instructions)]
+        self._instructions = [checked_instructions(instructions)]
         self._settings = Settings().merge(settings)
-        self._metadata = _checked_metadata(metadata)
+        self._metadata = checked_metadata(metadata)
         self._record_raw = record_raw
 
         required = tool_names("must_call", must_call)
@@ -144,7 +134,7 @@ class Agent(Generic[Output, Deps]):
             tools=toolbox(tools),
             tool_options=tool_options or ToolOptions(),
             extensions=extensions,
-            output=_typed(output),
+            output=typed_output(output),
             control=Control() if control is True else control or None,
             must_call=required,
             stronger=stronger and with_defaults(stronger, policies),
@@ -154,7 +144,7 @@ class Agent(Generic[Output, Deps]):
         self._team()
         self._innermost: Sequence[object] = ()
         self._lifetime = Lifetime(self._blueprint.parts)
-        self._entered: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[None]]] = {}
+        self._entered: dict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = {}
         self._conversations = ConversationCache(self.store)
         self._detached: set[asyncio.Task[Any]] = set()
 
@@ -189,7 +179,7 @@ class Agent(Generic[Output, Deps]):
         self, prompt: Prompt | None = None, *, session: str | None = None, **options: Any
     ) -> Result:
         """Run until there is an answer, or a request to the caller. Without a prompt, resume `session`."""
-        return await _Run(self, prompt, session_name(session, prompt), options).to_the_end()
+        return await Run(self, prompt, session_name(session, prompt), options).to_the_end()
 
     @overload
     def run_sync(
@@ -231,6 +221,17 @@ class Agent(Generic[Output, Deps]):
         session: str | None = None,
         detach: bool = False,
         hold: bool = False,
+        output: type[T],
+        **options: Unpack[RunOptions[Deps]],
+    ) -> RunStream[T]: ...
+    @overload
+    def stream(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        session: str | None = None,
+        detach: bool = False,
+        hold: bool = False,
         output: None = None,
         **options: Unpack[RunOptions[Deps]],
     ) -> RunStream[Output]: ...
@@ -242,9 +243,9 @@ class Agent(Generic[Output, Deps]):
         session: str | None = None,
         detach: bool = False,
         hold: bool = False,
-        output: type[T] | object,
+        output: object,
         **options: Unpack[RunOptions[Deps]],
-    ) -> RunStream[T]: ...
+    ) -> RunStream: ...
     def stream(
         self,
         prompt: Prompt | None = None,
@@ -264,7 +265,7 @@ class Agent(Generic[Output, Deps]):
         name = session_name(session, prompt)
         return RunStream(
             name,
-            lambda emit: _Run(self, prompt, name, options, emit, is_detached=detach, hold=hold).to_the_end(),
+            lambda emit: Run(self, prompt, name, options, emit, is_detached=detach, hold=hold).to_the_end(),
             detached=self._detached if detach else None,
         )
 
@@ -291,14 +292,41 @@ class Agent(Generic[Output, Deps]):
                     )
                 if not (result.approvals or result.calls):
                     emit(TextDelta(result.text))
-                result, typed = (
-                    with_evidence(context, result),
-                    self._blueprint.output or holder._blueprint.output,
-                )
+                result = with_evidence(context, result)
+                if log.view(Record).about.get("own_output"):  # A type that only that run knows.
+                    return result
+                typed = self._blueprint.output or holder._blueprint.output
                 return typed.typed(result) if typed else result
 
         return RunStream(session, watch)
 
+    @overload
+    async def step(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        session: str,
+        output: type[T],
+        **options: Unpack[RunOptions[Deps]],
+    ) -> Result[T] | None: ...
+    @overload
+    async def step(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        session: str,
+        output: None = None,
+        **options: Unpack[RunOptions[Deps]],
+    ) -> Result[Output] | None: ...
+    @overload
+    async def step(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        session: str,
+        output: object,
+        **options: Unpack[RunOptions[Deps]],
+    ) -> Result | None: ...
     async def step(
         self,
         prompt: Prompt | None = None,
@@ -306,13 +334,14 @@ class Agent(Generic[Output, Deps]):
         session: str,
         output: object = None,
         **options: Unpack[RunOptions[Deps]],
-    ) -> Result[Output] | None:
+    ) -> Result | None:
         """Advance by one model call and its tools, from the log alone. `None` means there is more to do.
 
         It is safe to repeat: a prompt that equals the latest one is not sent again.
         """
-        run = _Run(self, prompt, session_name(session, None), {**options, "output": output}, one_step=True)
+        run = Run(self, prompt, session_name(session, None), {**options, "output": output}, one_step=True)
         async with self._logs().open(session) as log:
+            await run.wait_for_others(log)
             return await run.advance(log)
 
     async def send(self, message: Prompt, *, session: str) -> None:
@@ -342,7 +371,7 @@ class Agent(Generic[Output, Deps]):
         from surefoot.harness.subagent import delegate
 
         async def work_on(assignment: Assignment, prompt: str | None, options: Mapping[str, Any]) -> Result:
-            run = _Run(
+            run = Run(
                 self,
                 prompt,
                 assignment.log.session,
@@ -367,9 +396,10 @@ class Agent(Generic[Output, Deps]):
 
     async def __aenter__(self) -> Self:
         """Keep the extensions open between runs, such as a connection to a tool server."""
-        held = self._lifetime.held()
-        await held.__aenter__()
-        self._entered.setdefault(asyncio.get_running_loop(), []).append(held)
+        async with AsyncExitStack() as held:
+            for member in self._team().values():
+                await held.enter_async_context(member._lifetime.held())
+            self._entered.setdefault(asyncio.get_running_loop(), []).append(held.pop_all())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -382,7 +412,7 @@ class Agent(Generic[Output, Deps]):
                 if running := [task for task in list(self._detached) if task.get_loop() is loop]:
                     await asyncio.wait(running)
         finally:
-            await held.__aexit__(None, None, None)
+            await held.aclose()
 
     def _logs(self) -> ConversationCache:
         if self._conversations.store is not self.store:
@@ -416,152 +446,9 @@ class Agent(Generic[Output, Deps]):
         return self._team().get(log.view(Holder).name or "", self) if self.handoffs else self
 
 
-def _ignore(event: Event) -> None:
-    pass
-
-
-class _Run:
-    """One call of `run`, `stream` or `step`, from its options to its result."""
-
-    def __init__(
-        self,
-        agent: Agent[Any, Any],
-        prompt: Prompt | None,
-        session: str,
-        options: Mapping[str, Any],
-        emit: Emit = _ignore,
-        *,
-        one_step: bool = False,
-        is_detached: bool = False,
-        hold: bool = False,
-        assignment: Assignment | None = None,
-    ) -> None:
-        known = ["session", "output", *RunOptions.__annotations__]
-        for option in options.keys() - known:
-            raise TypeError(f"Unknown option {option!r}. A run takes {', '.join(known)}.")
-        self._agent, self._session, self._options = agent, session, options
-        self._held = HeldEvents(emit) if hold else None
-        self._emit = self._held or emit
-        self._one_step, self._assignment = one_step, assignment
-        self._news = intake.News(
-            prompt=None if prompt is None else intake.as_message(prompt),
-            decisions=options.get("decisions") or (),
-            results=options.get("results") or {},
-            history=options.get("history") or (),
-        )
-        self._has_answers = bool(self._news.decisions or self._news.results)
-        is_leased = is_detached or (self._has_answers and not (one_step or assignment))
-        self._lease = following.new_lease() if is_leased else None
-        self._has_begun = False
-
-    async def to_the_end(self) -> Result:
-        tries = 0
-        while True:
-            try:
-                async with self._agent._logs().open(self._session) as log:
-                    if log.turn.lease and log.turn.is_under_way:  # Taking over would lose its tool's result.
-                        emit = _ignore if self._news.prompt else self._emit
-                        await following.follow(log, emit, start=log.turn.leased_at, patience=0)
-                    result = await self.advance(log)
-                    assert result is not None, "wrap_run() must return the result."
-                    return result
-            except ConflictError:
-                tries += 1
-                if self._has_begun or not self._has_answers or tries == _TRIES_AT_ANSWERING:
-                    raise
-
-    async def advance(self, log: Conversation) -> Result | None:
-        news: intake.News | None = self._news
-        async with following.leased(log, self._lease) if self._lease else nullcontext():
-            with self._held or nullcontext():
-                while True:
-                    holder = self._agent._holder(log)
-                    result = await self._advance_as(holder, log, news)
-                    if result or self._one_step or self._agent._holder(log) is holder:
-                        return result
-                    news = None
-
-    async def _advance_as(
-        self, agent: Agent[Any, Any], log: Conversation, news: intake.News | None
-    ) -> Result | None:
-        options, deps = self._options, self._options.get("deps")
-        own = options if agent is self._agent else {}  # An agent that takes over brings its own.
-        blueprint = self._blueprint_for(agent, own.get("tools"))
-        model = agent._model_for(own.get("model"))
-        max_steps = (
-            agent.max_steps if options.get("max_steps") is None else _checked_steps(options["max_steps"])
-        )
-        sources = [*agent._instructions, _checked_instructions(own.get("instructions"))]
-        setup = Setup(
-            instructions="\n\n".join(
-                [await _instructions_from(source, deps) for source in sources if source]
-            ),
-            settings=agent._settings.merge(options.get("settings")),
-            tools=blueprint.tools,
-            tool_options=blueprint.tool_options,
-            extensions=[
-                *blueprint.parts,
-                *agent._innermost,
-                *(self._assignment.extensions if self._assignment else ()),
-            ],
-            record_raw=agent._record_raw and self._agent._record_raw,
-        )
-        about = {
-            "raw": setup.record_raw,
-            "options": blueprint.for_replay,
-            "agent": agent.name,
-            "model": model.profile.name,
-            "max_steps": max_steps,
-            "metadata": agent._metadata | _checked_metadata(options.get("metadata")),
-        }
-        async with agent._lifetime.held():
-            if news:
-                news = replace(news, tools=setup.tools)
-                await intake.receive(
-                    log, news, is_repeatable=self._one_step, hide_errors=setup.tool_options.hide_errors
-                )
-            intake.sign(log, about, self._lease)
-            await log.flush()
-            self._has_begun = True
-            is_watched = self._emit is not _ignore
-            state = RunState(
-                conversation=log,
-                name=agent.name,
-                max_steps=max_steps,
-                deps=deps,
-                model=model,
-                emit=blueprint.output.with_partials(self._emit)
-                if blueprint.output and is_watched
-                else self._emit,
-                held=self._held,
-                instructions=setup.instructions,
-                hide_errors=setup.tool_options.hide_errors,
-            )
-            return await Loop(setup, state).run(
-                until=lambda: self._one_step or self._agent._holder(log) is not agent
-            )
-
-    def _blueprint_for(self, agent: Agent[Any, Any], tools: Sequence[ToolLike] | None) -> Blueprint:
-        blueprint, changes = agent._blueprint, dict[str, Any]()
-        if tools is not None:
-            _require_list("tools", tools)
-            changes["tools"] = {**blueprint.tools, **toolbox(tools)}
-        if (output := self._options.get("output")) is not None:
-            changes["output"] = _typed(output)
-        elif agent is not self._agent and self._agent._blueprint.output:  # The type that the caller expects.
-            changes["output"] = self._agent._blueprint.output
-        if agent.handoffs:
-            handoffs = Handoffs({other.name: other.description for other in agent.handoffs})
-            changes["extensions"] = [*blueprint.extensions, handoffs]
-        if changes:
-            blueprint = replace(blueprint, **changes)
-            blueprint.check()
-        return blueprint
-
-
 async def step_on(agent: Agent[Any, Any], log: Conversation, deps: Any) -> Result | None:
     """`agent.step()` on a log as it was read, so that it conflicts with whatever was appended since."""
-    return await _Run(agent, None, log.session, {"deps": deps}, one_step=True).advance(log)
+    return await Run(agent, None, log.session, {"deps": deps}, one_step=True).advance(log)
 
 
 def blueprint_of(agent: Agent[Any, Any]) -> Blueprint:
@@ -578,50 +465,3 @@ def session_name(session: str | None, prompt: Prompt | None) -> str:
 
 def _as_model(option: str, model: Model | str) -> Model:
     return as_model(option, resolve_model(model) if isinstance(model, str) else model)
-
-
-def _typed(output: object) -> TypedOutput | None:
-    return None if output in (None, str) else TypedOutput(output)
-
-
-def _require_list(option: str, value: object) -> None:
-    require(isinstance(value, list | tuple), f"{option} takes a list, as in {option}=[one, another].")
-
-
-def _checked_steps(max_steps: int) -> int:
-    require(type(max_steps) is int and max_steps >= 1, "max_steps must be a whole number, 1 or more.")
-    return max_steps
-
-
-def _checked_instructions(instructions: Instructions[Any] | None) -> Instructions[Any]:
-    require(
-        isinstance(instructions or "", str) or callable(instructions),
-        "instructions takes one string, or a function of the deps. Join several strings with newlines.",
-    )
-    return instructions or ""
-
-
-async def _instructions_from(source: Instructions[Any], deps: Any) -> str:
-    text = source if isinstance(source, str) else await settle(source(deps))
-    require(
-        isinstance(text, str),
-        f"The function for instructions must return a string, not {type(text).__name__}.",
-    )
-    return text
-
-
-def _checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    if metadata is None:
-        return {}
-    require(
-        isinstance(metadata, Mapping) and all(isinstance(key, str) for key in metadata),
-        'metadata takes a dict with names as its keys, such as {"tenant": "acme"}.',
-    )
-    try:
-        json.dumps(dict(metadata), allow_nan=False)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigurationError(
-            f"The values of metadata must be JSON: {error}. Give them as text."
-        ) from None
-    stored: dict[str, Any] = without_secrets(metadata)
-    return stored
