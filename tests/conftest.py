@@ -19,13 +19,14 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch, tmp_path_factory):
-    """No test may see a provider's key or URL, or touch the user's conversations."""
+    """No test may see a provider's key or URL, or touch the user's conversations and settings."""
     for name in list(os.environ):
         if re.search(
             r"API_KEY|BASE_URL|^(OPENAI|AZURE_OPENAI|ANTHROPIC|OLLAMA|OTEL|SEARXNG|TEMPORAL)_", name
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SUREFOOT_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "no-settings"))
 
 
 @pytest.fixture

@@ -1,19 +1,56 @@
-"""Shows what waits for approval, whole, and asks about it."""
+"""Approves what the user allowed in advance. Shows the rest, whole, and asks about it."""
 
 from __future__ import annotations
 
 import json
+import shlex
 import sys
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from rich.cells import chop_cells
 from rich.text import Text
 
 from surefoot.cli import terminal
 from surefoot.cli.keyboard import Keyboard
+from surefoot.cli.options import AgentOptions
+from surefoot.core.errors import require
+from surefoot.core.messages import ToolCall
 from surefoot.core.result import Always, ApprovalRequest, Decision
+from surefoot.harness import Approval, prefixes
+from surefoot.harness.workspace.commands import RUN_COMMAND
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
+
+
+def allowed_in_advance(options: AgentOptions) -> Approval:
+    """A rule of one word names tools. Any rule also names a command, which may end in ` *`."""
+    rules = [_words_of(rule) for rule in options.allow or ()] + [[prefixes.ANY]] * options.yes
+    tools = [words[0] for words in rules if len(words) == 1]
+    require(
+        options.sandbox
+        or "sandbox" in options.given
+        or not any(fnmatchcase(RUN_COMMAND, name) for name in tools),
+        f"{'--yes' if options.yes else 'A rule for all of run_command'} would let any command run with your "
+        "rights. Add --sandbox, or --no-sandbox if this machine is a sandbox already.",
+    )
+
+    def is_allowed(call: ToolCall) -> bool:
+        if any(fnmatchcase(call.name, name) for name in tools):
+            return True
+        return call.name == RUN_COMMAND and prefixes.covers(rules, call.arguments.get("command"))
+
+    return Approval(approve=[is_allowed])
+
+
+def _words_of(rule: str) -> list[str]:
+    words, *others = prefixes.parse(rule) or [[]]
+    require(
+        words and not others and prefixes.ANY not in words[:-1],
+        f"The rule {rule!r} is neither a tool nor one plain command. Write it as edit_file, 'make test' or "
+        "'pytest *', with a * only at its end.",
+    )
+    return words
 
 
 def show_request(request: ApprovalRequest) -> int:
@@ -25,7 +62,7 @@ def show_request(request: ApprovalRequest) -> int:
         print(title, *(f"| {line}" for line in lines), sep="\n", file=sys.stderr)
         return len(lines) + 1
     console, rows = terminal.console(), [Text.assemble(("╭ ", "yellow"), (title, "bold yellow"))]
-    is_diff = body.startswith("--- ") and request.call.name != "run_command"
+    is_diff = body.startswith("--- ") and request.call.name != RUN_COMMAND
     for number, line in enumerate(lines):
         style = "" if not is_diff else "bold" if number < 2 else _DIFF_STYLES.get(line[:1], "")
         for index, piece in enumerate(chop_cells(line.expandtabs(4), max(console.width - 2, 2)) or [""]):
@@ -52,7 +89,7 @@ def _scope(request: ApprovalRequest) -> Always | None:
     """What "always" would cover. No rule answers a gate that gives its own reason."""
     if not request._is_routine:
         return None
-    return "arguments" if request.call.name == "run_command" else "tool"
+    return "arguments" if request.call.name == RUN_COMMAND else "tool"
 
 
 def _ask(request: ApprovalRequest, keyboard: Keyboard) -> Decision:
@@ -61,9 +98,11 @@ def _ask(request: ApprovalRequest, keyboard: Keyboard) -> Decision:
         terminal.note(
             f"│ ↑ That is {rows:,} rows, more than the screen shows. Scroll up to read it.", "yellow"
         )
-    choices = {"y": "yes, once", "a": "", "n": "no"}
+    choices = {"y": "yes, once", "a": "", "p": "", "n": "no"}
     if scope:
         choices["a"] = f"always {'this command' if scope == 'arguments' else request.call.name}"
+    if scope == "arguments" and (words := prefixes.suggestion(request.call.arguments.get("command"))):
+        choices["p"] = f"always {terminal.visible(shlex.join(words[:-1]))} *"
     question = Text("╰ ", "yellow")
     for key, meaning in choices.items():
         if meaning:
@@ -77,5 +116,7 @@ def _ask(request: ApprovalRequest, keyboard: Keyboard) -> Decision:
             return request.approve()
         if word in ("a", "always") and scope and not rest:
             return request.approve(always=scope)
+        if word == "p" and choices["p"] and not rest:
+            return request.approve(always="prefix")
         if word in ("n", "no"):
             return request.deny(rest.strip() or keyboard.ask(Text("  Tell the model why, or press Enter › ")))

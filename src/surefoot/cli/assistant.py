@@ -10,20 +10,23 @@ from pathlib import Path
 
 from surefoot.agent import Agent
 from surefoot.cli import instructions, terminal
+from surefoot.cli.approvals import allowed_in_advance
 from surefoot.cli.credentials import choose_model, other_model
-from surefoot.cli.folders import FolderRecord, folder_of, latest_session
+from surefoot.cli.folders import FolderRecord, folder_of, latest_session, working_directory
 from surefoot.cli.loading import load_tools
 from surefoot.cli.mcp_config import mcp_extensions
 from surefoot.cli.options import AgentOptions
+from surefoot.cli.settings import model_record, user_file
+from surefoot.cli.storage import data_folder
 from surefoot.core.context import Context
 from surefoot.core.conversation import Conversation
-from surefoot.core.errors import ConfigurationError, require
+from surefoot.core.errors import require
 from surefoot.core.extension import Deny, Pause
 from surefoot.core.messages import ToolCall, new_id
 from surefoot.core.model import Model, load
 from surefoot.core.store import Store
 from surefoot.core.threads import run_blocking
-from surefoot.harness import Harness, Mode, Modes, WebSearch, Workspace
+from surefoot.harness import Approval, Harness, MCPServer, Mode, Modes, Sandbox, WebSearch, Workspace
 from surefoot.harness.workspace.beginner import BeginnerWorkspace
 
 _SMALL_CONTEXT = 8192  # Tokens. The whole harness would take a large part of that.
@@ -56,13 +59,6 @@ class Assistant:
             terminal.note(f"This conversation was last in {earlier}.{lapsed}", "yellow")
         if mode:
             await self.harness.set_mode(self.agent, log.session, mode)
-
-
-def working_directory() -> Path:
-    try:
-        return Path.cwd().resolve()
-    except OSError as error:
-        raise ConfigurationError("The working directory is gone. Change to one that exists.") from error
 
 
 async def find_conversation(options: AgentOptions, store: Store) -> Conversation:
@@ -98,7 +94,14 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     folder, names = working_directory(), Modes().names
     require(options.mode in (None, *names), f"There is no mode {options.mode!r}. Use {' or '.join(names)}.")
     own = [tool for spec in dict.fromkeys(options.tools or ()) for tool in load_tools(spec)]
-    search = _search(options.search)
+    search, approval = _search(options.search), allowed_in_advance(options)
+    workspace: Workspace | BeginnerWorkspace = Workspace(
+        folder,
+        write=True,
+        shell=True,
+        command_timeout=options.command_timeout,
+        sandbox=_sandbox(options, folder),
+    )
     model = choose_model(
         options.model, options.base_url, sends_key=options.sends_key, profile=options.profile
     )
@@ -112,29 +115,49 @@ def build(options: AgentOptions, store: Store) -> Assistant:
     is_full = options.all_tools or not is_small
     can_change = is_full or profile.native_tools
     if is_full:
-        harness = Harness(working_directory=folder, search=True if search is None else search)
+        harness = Harness(
+            working_directory=folder, search=True if search is None else search, approval=approval
+        )
     else:
-        harness = _lean_harness(folder, search or False)
+        harness = _lean_harness(folder, search or False, approval)
     told = (
         instructions.FOR_WORKING if can_change else instructions.FOR_READING,
         instructions.folder_instructions(folder, limit=4000 if is_small else 32_000),
     )
     servers = mcp_extensions(options.mcp, folder=folder) if is_full or options.mcp else []
-    if can_change:
-        workspace = Workspace(folder, write=True, shell=True)
-    else:
+    named = {
+        name: entry for name, entry in options.mcp_servers.items() if all(s.name != name for s in servers)
+    }
+    if is_full and named:
+        servers += MCPServer.from_config({"mcpServers": named})
+    if not can_change:
         workspace = BeginnerWorkspace(folder, look_first=not (own or servers or search))
     agent = Agent(
         model,
         instructions="\n\n".join(filter(None, told)),
         tools=own,
-        extensions=[FolderRecord(folder), workspace, *servers, harness],
+        extensions=[FolderRecord(folder, model_record(options)), workspace, *servers, harness],
         store=store,
         max_steps=options.max_steps,
         policies=[options.timeouts()],
         escalate_to=stronger,
     )
     return Assistant(agent, harness, "" if is_full else _limits(model, can_change))
+
+
+def _sandbox(options: AgentOptions, folder: Path) -> Sandbox | bool:
+    if not options.sandbox:
+        opened = {"sandbox_read", "sandbox_write", "sandbox_network"} & options.given.keys()
+        require(not opened, "--sandbox-read, --sandbox-write and --sandbox-network go with --sandbox.")
+        return False
+    write = options.sandbox_write or []
+    writable = [folder, *((folder / Path(path).expanduser()).resolve() for path in write)]
+    # A command that could change these could grant itself anything for the next run.
+    own = [path.resolve() for path in (data_folder(), user_file().parent) if path.exists()]
+    guarded = [path for path in own if any(map(path.is_relative_to, writable))]
+    return Sandbox(
+        read=[*(options.sandbox_read or ()), *guarded], write=write, network=options.sandbox_network
+    )
 
 
 def _limits(model: Model, can_change: bool) -> str:
@@ -145,7 +168,7 @@ def _limits(model: Model, can_change: bool) -> str:
     return f"{cause}: {offered}. --all-tools adds the rest."
 
 
-def _lean_harness(folder: Path, search: WebSearch | bool) -> Harness:
+def _lean_harness(folder: Path, search: WebSearch | bool, approval: Approval) -> Harness:
     """Gates and compaction, without the tools and instructions that would crowd a small context."""
     plan = Mode("plan", "Change nothing: only read-only tools run. Look, then give a plan.", read_only=True)
     return Harness(
@@ -156,6 +179,7 @@ def _lean_harness(folder: Path, search: WebSearch | bool) -> Harness:
         memory=False,
         skills=False,
         search=search,
+        approval=approval,
     )
 
 

@@ -1,10 +1,11 @@
-"""Ties a conversation to its working directory, as an approval means something else in another one."""
+"""Ties a conversation to its model, and to its folder, as an approval means something else in another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from surefoot.core.context import Context
 from surefoot.core.errors import ConfigurationError, StoreError
@@ -14,25 +15,37 @@ from surefoot.core.store import Entry, Store
 KIND = "cli.folder"
 
 
+def working_directory() -> Path:
+    try:
+        return Path.cwd().resolve()
+    except OSError as error:
+        raise ConfigurationError("The working directory is gone. Change to one that exists.") from error
+
+
 class _Latest:
     def __init__(self) -> None:
-        self.path: str | None = None
+        self.data: Mapping[str, Any] = {}
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == KIND:
-            self.path = entry.data.get("path")
+            self.data = entry.data
 
 
 class FolderRecord:
-    """Logs the folder before a model call, and so before any tool call that comes of it."""
+    """Logs the folder and the model before a model call, and so before any tool call that comes of it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = str(folder)
+    def __init__(self, folder: Path, model: Mapping[str, Any]) -> None:
+        self._data = {"path": str(folder), "model": model}
 
     def prepare(self, context: Context, request: Request) -> Request:
-        if context.view(_Latest).path != self._path:
-            context.record(KIND, {"path": self._path})
+        if context.view(_Latest).data != self._data:
+            context.record(KIND, self._data)
         return request
+
+
+def model_of(entries: Sequence[Entry]) -> Mapping[str, Any] | None:
+    model = next((entry.data.get("model") for entry in reversed(entries) if entry.kind == KIND), None)
+    return model if isinstance(model, Mapping) else None
 
 
 def folder_of(entries: Sequence[Entry]) -> str | None:

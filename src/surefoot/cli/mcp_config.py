@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import shlex
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,10 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from surefoot.cli import terminal
-from surefoot.cli.storage import data_folder
+from surefoot.cli.consent import Consent, shown
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.harness.mcp import MCPServer, config
-from surefoot.harness.workspace.atomic import write_atomically
 
 FOUND = ".mcp.json"
 
@@ -52,73 +48,37 @@ def _agreed_servers(path: Path) -> list[MCPServer]:
     servers = config.servers(config.decode(data))
     if not servers:
         return []
-    record = data_folder() / "mcp-consent" / hashlib.sha256(os.fsencode(path)).hexdigest()
-    digest = hashlib.sha256(data).hexdigest().encode()
-    if (earlier := _recall(record)) != digest:
-        require(
-            sys.stdin and sys.stdin.isatty() and sys.stderr.isatty(),
-            f"To agree to its servers, run this in a terminal once, or pass --mcp {FOUND}.",
-        )
-        if not _ask(path, servers, has_changed=earlier is not None):
-            return []
-        _remember(record, digest)
+    is_agreed = Consent("mcp", path, data).ask(
+        "these MCP servers",
+        lambda: describe(servers),
+        "Use these servers",
+        otherwise=f"To agree to its servers, run this in a terminal once, or pass --mcp {FOUND}.",
+    )
+    if not is_agreed:
+        return []
     return [
         MCPServer(name, **config.expand(name, {**options, "trusted": False}))
         for name, options in servers.items()
     ]
 
 
-def _recall(record: Path) -> bytes | None:
-    try:
-        return record.read_bytes()
-    except OSError:
-        return None
-
-
-def _remember(record: Path, digest: bytes) -> None:
-    try:
-        for folder in (record.parent.parent, record.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(record, digest, private=True)
-    except OSError as error:
-        terminal.note(f"Your answer holds for this run only: {error}. Set SUREFOOT_DATA_DIR.", "yellow")
-
-
-def _ask(path: Path, servers: Mapping[str, Mapping[str, Any]], *, has_changed: bool) -> bool:
-    lines = [f"{_shown(str(path))} {'has changed, and ' * has_changed}asks for these MCP servers:"]
+def describe(servers: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    lines = []
     for name, options in servers.items():
-        lines += [f"  {_shown(name)}", *(f"    {line}" for line in _effects(options))]
-    lines.append("Programs start at once, with your rights. Each tool call still needs your approval.")
-    print(terminal.inert("\n".join(lines)), file=sys.stderr)
-    _drop_typed_ahead()
-    print("Use these servers, now and until the file changes? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _drop_typed_ahead() -> None:
-    if sys.platform != "win32":
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        lines += [f"  {shown(name)}", *(f"    {line}" for line in _effects(options))]
+    return [*lines, "Programs start at once, with your rights. Each tool call still needs your approval."]
 
 
 def _effects(options: Mapping[str, Any]) -> Iterator[str]:
     if "command" in options:
-        yield "runs      " + " ".join(map(_shown, [options["command"], *options.get("args", ())]))
+        yield "runs      " + " ".join(map(shown, [options["command"], *options.get("args", ())]))
     else:
-        yield f"contacts  {_shown(options['url'])}"
+        yield f"contacts  {shown(options['url'])}"
     if "cwd" in options:
-        yield f"in        {_shown(options['cwd'])}"
+        yield f"in        {shown(options['cwd'])}"
     for name, value in options.get("env", {}).items():
-        yield f"sets      {_shown(name)}={_shown(value)}"
+        yield f"sets      {shown(name)}={shown(value)}"
     for name, value in options.get("headers", {}).items():
-        yield f"sends     {_shown(name)}: {_shown(value)}"
+        yield f"sends     {shown(name)}: {shown(value)}"
     if variables := config.variables(options):
         yield f"reads     your variables {', '.join(variables)}"
-
-
-def _shown(text: str) -> str:
-    """Whole and on one line. Line breaks, invisible characters and padding could hide a part of it."""
-    if text.isprintable() and "    " not in text:
-        return shlex.quote(text)
-    return ascii(text).replace("    ", r"\x20" * 4)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
@@ -77,6 +77,29 @@ SessionName = Annotated[
     str | None, typer.Option("--session", "-s", metavar="NAME", help="The conversation to start or resume.")
 ]
 Continue = Annotated[bool, typer.Option("--continue", "-c", help="Resume this folder's latest conversation.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow", metavar="RULE", help="Approve a tool, or commands such as 'pytest *'. Repeatable."
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Approve every call. Needs --sandbox, or --no-sandbox.")]
+Sandboxed = Annotated[
+    bool | None,
+    typer.Option("--sandbox/--no-sandbox", help="Keep commands to this folder, off the network and secrets."),
+]
+SandboxRead = Annotated[
+    list[str] | None,
+    typer.Option("--sandbox-read", metavar="PATH", help="Let commands read this. Repeatable."),
+]
+SandboxWrite = Annotated[
+    list[str] | None, typer.Option("--sandbox-write", metavar="PATH", help="Let them write this. Repeatable.")
+]
+SandboxNetwork = Annotated[bool, typer.Option("--sandbox-network", help="Let them use the network.")]
+CommandTimeout = Annotated[float, typer.Option("--command-timeout", min=1, help="Seconds for a command.")]
+TrustProject = Annotated[
+    bool, typer.Option("--trust-project", help="Use the project's .surefoot/settings.toml without asking.")
+]
 
 _TIMEOUT = Timeout()
 
@@ -101,7 +124,20 @@ class AgentOptions:
     timeout: TotalTimeout = _TIMEOUT.total or 0
     first_event_timeout: FirstEventTimeout = _TIMEOUT.first_event or 0
     idle_timeout: IdleTimeout = _TIMEOUT.idle or 0
-    sends_key: bool = True  # No flag. False once a chat has moved to a server other than --base-url.
+    command_timeout: CommandTimeout = 120
+    allow: Allow = None
+    yes: Yes = False
+    sandbox: Sandboxed = None
+    sandbox_read: SandboxRead = None
+    sandbox_write: SandboxWrite = None
+    sandbox_network: SandboxNetwork = False
+    trust_project: TrustProject = False
+    # The rest have no flag.
+    sends_key: bool = True  # False once a chat has moved to a server other than --base-url.
+    mcp_servers: Mapping[str, Any] = field(default_factory=dict)
+    given: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # What flags and variables said, before the settings.
 
     def timeouts(self) -> Timeout:
         first_event, idle = self.first_event_timeout or None, self.idle_timeout or None
@@ -112,17 +148,24 @@ def with_agent_options(command: Callable[..., int]) -> Callable[..., int]:
     """Give a command the flags of `AgentOptions`. It gets them as one value, its parameter `options`."""
     kind = inspect.signature(command, eval_str=True).parameters["options"].annotation  # Or a class like it.
     fields = inspect.signature(kind, eval_str=True).parameters
-    shared = {name: field for name, field in fields.items() if get_origin(field.annotation) is Annotated}
+    shared = {name: flag for name, flag in fields.items() if get_origin(flag.annotation) is Annotated}
     parameters = [
         flag.replace(kind=flag.KEYWORD_ONLY)
         for name, own in inspect.signature(command, eval_str=True).parameters.items()
         for flag in (shared.values() if name == "options" else [own])
     ]
 
+    parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
+
     @functools.wraps(command)
-    def grouped(**given: Any) -> int:
-        options = kind(**{name: given.pop(name) for name in shared})
-        return command(options=options, **given)
+    def grouped(context: typer.Context, **others: Any) -> int:
+        values = {name: others.pop(name) for name in shared}
+        if "given" in fields:
+            sources = {name: context.get_parameter_source(name) for name in values}
+            values["given"] = {
+                name: values[name] for name, at in sources.items() if at and at.name != "DEFAULT"
+            }
+        return command(options=kind(**values), **others)
 
     grouped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     grouped.__annotations__ = {flag.name: flag.annotation for flag in parameters}

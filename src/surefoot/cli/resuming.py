@@ -7,11 +7,12 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from surefoot.cli.assistant import working_directory
 from surefoot.cli.credentials import KEY
+from surefoot.cli.folders import working_directory
 from surefoot.cli.options import AgentOptions
 from surefoot.cli.storage import data_folder
 
@@ -25,7 +26,13 @@ def resume_command(name: str, options: AgentOptions, session: str, *more: str) -
         words.append(f"SUREFOOT_DATA_DIR={quoted(str(data_folder()))}")
     if not options.sends_key and os.environ.get(KEY):
         words.append(f"{KEY}=")
-    words += [*map(quoted, program()), name, *_flags(options), *map(quoted, ("--session", session, *more))]
+    words += [
+        *map(quoted, program()),
+        name,
+        *_flags(options),
+        *_rights(options.given),
+        *map(quoted, ("--session", session, *more)),
+    ]
     return " ".join(words)
 
 
@@ -44,7 +51,7 @@ def _flags(options: AgentOptions) -> Iterator[str]:
         ("--search", "SUREFOOT_SEARCH", options.search),
         ("--store", "SUREFOOT_STORE", options.store),
     ):
-        if url and _may_hold_secret(url):
+        if url and may_hold_secret(url):
             yield f'{flag} "${{{variable}:?set it to the URL, which holds a secret}}"'
         elif url:
             yield f"{flag} {quoted(url)}"
@@ -58,12 +65,23 @@ def _flags(options: AgentOptions) -> Iterator[str]:
         yield "--all-tools"
     if options.max_steps != _DEFAULTS.max_steps:
         yield f"--max-steps {options.max_steps}"
-    for name in ("timeout", "first_event_timeout", "idle_timeout"):
+    for name in ("timeout", "first_event_timeout", "idle_timeout", "command_timeout"):
         if (seconds := getattr(options, name)) != getattr(_DEFAULTS, name):
             yield f"--{name.replace('_', '-')} {seconds:g}"
 
 
-def _may_hold_secret(url: str) -> bool:
+def _rights(given: Mapping[str, Any]) -> Iterator[str]:
+    """Only those from flags, so that a right which the settings take back does not live on."""
+    for name in ("allow", "sandbox_read", "sandbox_write"):
+        yield from (f"--{name.replace('_', '-')} {quoted(value)}" for value in given.get(name, ()))
+    for name in ("yes", "sandbox_network", "trust_project"):
+        if given.get(name):
+            yield f"--{name.replace('_', '-')}"
+    if "sandbox" in given:
+        yield "--sandbox" if given["sandbox"] else "--no-sandbox"
+
+
+def may_hold_secret(url: str) -> bool:
     try:
         parts = urlsplit(url)
     except ValueError:

@@ -19,6 +19,7 @@ from surefoot.cli.piped import piped_text
 from surefoot.cli.progress import watch
 from surefoot.cli.report import errors_as_json, print_failure, report
 from surefoot.cli.resuming import resume_command
+from surefoot.cli.settings import with_settings
 from surefoot.cli.signals import orderly_exit
 from surefoot.cli.storage import default_store
 from surefoot.core.errors import ModelError, require
@@ -53,6 +54,7 @@ def run(
         store = default_store(options.store)
         log = run_blocking(lambda: find_conversation(options, store))
         prompt = _prompt(task, options, has_decisions=bool(decisions))
+        options = with_settings(options, log.entries)
         if prompt is None:
             require(log.entries, f"There is no conversation {log.session!r} in this store. Give it a task.")
             require_same_folder(log)

@@ -149,7 +149,7 @@ class Timeline:
                     is_prose=True,
                 )
             case "decision":
-                always = f" (always, for this {'tool' if data['always'] == 'tool' else 'call'})"
+                always = f" (always, for this {'call' if data['always'] == 'arguments' else data['always']})"
                 what = f"{data.get('name', data['id'])}{always if data['always'] else ''}"
                 what += (
                     f" with {json.dumps(data['arguments'], ensure_ascii=False)}" if "proposed" in data else ""

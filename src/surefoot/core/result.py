@@ -15,7 +15,7 @@ from surefoot.core.generics import Output
 from surefoot.core.messages import ToolCall
 from surefoot.core.model import Usage
 
-Always: TypeAlias = Literal["tool", "arguments"]
+Always: TypeAlias = Literal["tool", "arguments", "prefix"]
 
 
 class Status(StrEnum):
@@ -42,7 +42,10 @@ class Decision:
     def __post_init__(self) -> None:
         require(isinstance(self.arguments, Mapping | None), "arguments takes a dict of the call's arguments.")
         require(isinstance(self.approved, bool), "approved must be True or False.")
-        require(self.always in (None, "tool", "arguments"), 'always must be "tool" or "arguments".')
+        require(
+            self.always in (None, "tool", "arguments", "prefix"),
+            'always must be "tool" or "arguments", or for a command "prefix".',
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,7 +68,7 @@ class ApprovalRequest:
     ) -> Decision:
         """Allow the call, with other `arguments` if you give them.
 
-        With the harness, `always` makes a standing rule for the tool or arguments.
+        With the harness, `always` makes a standing rule for the tool, the arguments, or a command's prefix.
         """
         return Decision(id=self.id, approved=True, always=always, arguments=arguments)
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import copy
 import json
+import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from surefoot.core import ApprovalRequest, Approve, Context, Deny, Entry, records
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
 from surefoot.core.result import Result
+from surefoot.harness import prefixes
 from surefoot.harness.callers import Via, judging
 from surefoot.harness.modes import SWITCH
 from surefoot.harness.views import HasStore, ask, replay, store_of, takes
+from surefoot.harness.workspace.commands import RUN_COMMAND
 
 Predicate: TypeAlias = Callable[[ToolCall], object | Awaitable[object]]
 
@@ -24,14 +27,18 @@ class StandingRule:
     """Approves calls of `tool`: those with exactly these `arguments`, or all if that is `None`.
 
     For a sub-agent's tool, `via` has the tool names of the sub-agents that lead to it.
+    With a `prefix`, it approves only the commands that begin with those words.
     """
 
     id: str
     tool: str
     arguments: Mapping[str, Any] | None = None
     via: tuple[str, ...] = ()
+    prefix: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        if self.prefix:
+            return f"{'/'.join([*self.via, self.tool])} with {shlex.join(self.prefix)} *"
         shown = "any arguments" if self.arguments is None else json.dumps(self.arguments, ensure_ascii=False)
         return f"{'/'.join([*self.via, self.tool])} with {shown}"
 
@@ -49,15 +56,32 @@ class _Rules:
             nested = self._nested.get(data["id"])
             via = nested.path if nested else ()
             if (nested is None or nested._is_routine) and data["name"] != SWITCH:
-                arguments = copy.deepcopy(data["arguments"]) if data["always"] == "arguments" else None
-                rule = StandingRule(id=data["id"], tool=data["name"], arguments=arguments, via=via)
-                self.rules[via, rule.tool, None if arguments is None else _canonical(arguments)] = rule
+                self._add(data, via)
         elif entry.kind == "approval.revoke":
             self.rules = {key: rule for key, rule in self.rules.items() if rule.id != data["id"]}
 
+    def _add(self, decision: Mapping[str, Any], via: Via) -> None:
+        rule, arguments = (
+            StandingRule(id=decision["id"], tool=decision["name"], via=via),
+            decision["arguments"],
+        )
+        words = prefixes.suggestion(arguments.get("command")) if rule.tool == RUN_COMMAND else None
+        if decision["always"] == "tool":
+            self.rules[via, rule.tool, None] = rule
+        elif decision["always"] == "prefix" and words:
+            self.rules[via, rule.tool, shlex.join(words)] = replace(rule, prefix=words[:-1])
+        else:
+            self.rules[via, rule.tool, _canonical(arguments)] = replace(
+                rule, arguments=copy.deepcopy(arguments)
+            )
+
     def cover(self, call: ToolCall, via: Via = ()) -> bool:
-        rules = self.rules
-        return (via, call.name, None) in rules or (via, call.name, _canonical(call.arguments)) in rules
+        if (via, call.name, None) in self.rules or (via, call.name, _canonical(call.arguments)) in self.rules:
+            return True
+        own = [
+            rule for rule in self.rules.values() if rule.prefix and (rule.via, rule.tool) == (via, call.name)
+        ]
+        return prefixes.covers([(*rule.prefix, prefixes.ANY) for rule in own], call.arguments.get("command"))
 
 
 def _canonical(arguments: Mapping[str, Any]) -> str:

@@ -331,7 +331,8 @@ def _note(position: int, entry: Entry, previous: Entry | None) -> Note | None:
         ]
         return Note(*where, "Asked for approval", "\n".join(filter(None, lines)), "wait")
     if entry.kind == "decision":
-        always = data["always"] and f"always, for this {'tool' if data['always'] == 'tool' else 'call'}"
+        scope = "call" if data["always"] == "arguments" else data["always"]
+        always = scope and f"always, for this {scope}"
         text = ", ".join(filter(None, (data.get("name", data["id"]), always, data["reason"])))
         return Note(*where, "Approved" if data["approved"] else "Denied", text, "wait")
     if entry.kind == "handoff.to":

@@ -76,7 +76,7 @@ class Survey:
     repositories: list[Path] = field(default_factory=list)
     rule_files: list[Path] = field(default_factory=list)
     missing_rule_files: list[Path] = field(default_factory=list)
-    missing_git_settings: list[Path] = field(default_factory=list)
+    missing_settings: list[Path] = field(default_factory=list)
 
 
 class Jail:
@@ -123,8 +123,9 @@ class Jail:
             folder / name for folder in self._above(found.hidden) for name in (".gitignore", ".git")
         )
         found.missing_rule_files = [path for path in rule_files if not os.path.lexists(path)]
-        settings = (git / name for git in found.repositories for name in _GIT_SETTINGS)
-        found.missing_git_settings = [path for path in settings if not os.path.lexists(path)]
+        settings = [git / name for git in found.repositories for name in _GIT_SETTINGS]
+        settings.append(self._root / ".surefoot")
+        found.missing_settings = [path for path in settings if not os.path.lexists(path)]
         return found
 
     def arguments(self, survey: Survey, *, read_only: bool) -> list[str]:
@@ -161,7 +162,7 @@ class Jail:
 
     def settle(self, before: Survey) -> str:
         """Set aside what a command made where no mount could forbid it. Returns a notice, if it did."""
-        refused = [path for path in before.missing_git_settings if os.path.lexists(path)]
+        refused = [path for path in before.missing_settings if os.path.lexists(path)]
         after = self._walk()
         if any(path not in after.ignored and os.path.lexists(path) for path in before.hidden):
             refused += [path for path in before.missing_rule_files if os.path.lexists(path)]
