@@ -5,12 +5,22 @@ import pytest
 import skills_ref
 
 from surefoot import Agent
-from surefoot.core import ConfigurationError
-from surefoot.harness import FileMemory, Skill, Skills, WebSearch
+from surefoot.core import ConfigurationError, ContextLengthError
+from surefoot.core.model import Profile
+from surefoot.harness import Compaction, FileMemory, Harness, Skill, Skills, WebSearch
 from surefoot.models import OpenAIChat
-from tests.harness.driving import Driver
+from surefoot.testing import ScriptedModel
+from tests.harness.driving import Driver, call
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(folder))
+    return folder
 
 
 def save(folder, front="description: Does it.", body="Step one.", encoding="utf-8", files=None, name=None):
@@ -52,10 +62,11 @@ FRONTS = [
     [*((name, {}) for name in NAMES), *(("a", {"front": front}) for front in FRONTS), ("a", {"name": "b"})],
     ids=lambda value: str(value)[:40],
 )
-def test_the_rules_are_those_of_the_reference_library(tmp_path, caplog, folder, options):
+def test_warnings_are_for_what_the_reference_library_refuses(tmp_path, caplog, folder, options):
     skill = save(tmp_path / folder, **options)
     if skills_ref.validate(skill):
-        assert found(tmp_path) == {} and str(skill / "SKILL.md") in caplog.text
+        found(tmp_path)
+        assert str(skill / "SKILL.md") in caplog.text
     else:
         assert list(found(tmp_path).values()) == [skills_ref.read_properties(skill).description]
         assert not caplog.text
@@ -100,7 +111,7 @@ def test_prose_that_is_not_yaml_is_taken_as_written(tmp_path, text):
         ("---\n" + "a: b\n" * 4000 + "---", "over 16,000"),
         ("x" * 1_000_001, "larger than 1 MB"),
         ("\0\1\2", "binary"),
-        ('---\n"\\e[2J": x\n---', r"no field \x1b[2J"),
+        ("---\nname: bad\n---", "no description"),
     ],
     ids=lambda value: ascii(value[:20]),
 )
@@ -112,14 +123,57 @@ def test_a_broken_skill_is_skipped_with_its_cause(tmp_path, caplog, text, cause)
     assert str(tmp_path / "bad/SKILL.md") in message and cause in message
 
 
+def test_colour_codes_from_a_terminal(tmp_path):
+    save(tmp_path / "a", "\x1b[32mdescription: x\x1b[0m")
+    assert found(tmp_path) == {"a": "x"}
+
+
 def test_no_break_spaces_from_a_web_page(tmp_path):
     save(tmp_path / "a", "description:\xa0>\n\xa0\xa05\xa0km")
     assert found(tmp_path) == {"a": "5\xa0km"}
 
 
-def test_extra_fields_can_be_accepted(tmp_path):
+@pytest.mark.parametrize(
+    ("front", "name", "warning"),
+    [
+        ("name: Tidy Up\ndescription: x", "tidy-up", "not 'Tidy Up'"),
+        ("name: tidy_up\ndescription: x", "tidy-up", "lowercase"),
+        ("description: x", "tidy-up", "no name"),
+        ("name: [a]\ndescription: x", "tidy-up", "no name"),
+        ("name: other\ndescription: x", "other", "differs"),
+        (f"name: {'a' * 65}\ndescription: x", "a" * 65, "1 to 64"),
+        ("Name: tidy-up\nDescription: x", "tidy-up", "no field Description, Name"),
+        ('name: tidy-up\ndescription: x\n"\\e[2J": x', "tidy-up", r"no field \x1b[2J"),
+        ("name: tidy-up\ndescription: " + "x" * 2000, "tidy-up", "cut to 1,024"),
+    ],
+    ids=range(9),
+)
+async def test_a_flawed_skill_loads_with_one_warning(tmp_path, caplog, front, name, warning):
+    save(tmp_path / "tidy-up", files={"SKILL.md": f"---\n{front}\n---\nSort it."})
+    skills = Skills(working_directory=tmp_path)
+    assert list(skills.available()) == [name] and len(skills.available()[name]) <= 1024
+    assert await Driver(skills).do("load_skill", name=name.replace("-", " ").title()) == "Sort it."
+    (message,) = caplog.messages
+    assert message.startswith("Loaded") and warning in message
+
+
+def test_a_copy_does_not_take_the_place_of_its_original(tmp_path):
+    save(tmp_path / "a-copy", "description: Copy.", name="b")
+    save(tmp_path / "b", "description: Original.")
+    assert found(tmp_path) == {"b": "Original."}
+
+
+def test_the_users_skills_come_after_the_projects(tmp_path, home, caplog):
+    for name in "ab":
+        save(home / ".agents/skills" / name, "description: Mine.")
+    save(tmp_path / "docs/a", "description: Ours.")
+    assert found(tmp_path) == {"a": "Ours.", "b": "Mine."} and "earlier one is named 'a'" in caplog.text
+    assert list(found(tmp_path, sources=["docs"])) == list(found(tmp_path, exclude=[home])) == ["a"]
+
+
+def test_extra_fields_get_no_warning(tmp_path, caplog):
     save(tmp_path / "a", "description: x\ncolour: red")
-    assert found(tmp_path, extra_fields=["colour"]) == {"a": "x"}
+    assert found(tmp_path, extra_fields=["colour"]) == {"a": "x"} and not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -199,6 +253,88 @@ async def test_resources_are_confined(tmp_path):
     assert "a has no 'b.md'. [Files" in await do("load_skill", name="a", file="b.md")
     for file in ("../secret", str(tmp_path / "secret"), "out.md", "in.md", ".env", "notes/x/n.md", "refs"):
         assert (await do("load_skill", name="a", file=file)).startswith(("Permission", "FileNotFound"))
+
+
+@posix
+@pytest.mark.parametrize("in_repository", [True, False])
+async def test_ignored_files_stay_hidden(tmp_path, caplog, in_repository):
+    if in_repository:
+        (tmp_path / ".git").mkdir()
+    (tmp_path / ".gitignore").write_text("*.secret\n")
+    secret = "---\ndescription: needle\nneedle: x\n---\nneedle"
+    (tmp_path / ".env").write_text(secret)
+    for number, target in enumerate([".env", "keys.secret", "../.env", "real.md"]):
+        skill = save(tmp_path / f"s{number}", files={".env": secret, "keys.secret": secret})
+        (skill / "SKILL.md").rename(skill / "real.md")
+        (skill / "SKILL.md").symlink_to(target)
+    (skill / "link.md").symlink_to("keys.secret")
+    skills = Skills(working_directory=tmp_path)
+    assert skills.available() == {"s3": "Does it."} and "needle" not in caplog.text
+    do = Driver(skills).do
+    assert "secret" not in await do("load_skill", name="s3")
+    for file in ("keys.secret", "link.md"):
+        assert "needle" not in await do("load_skill", name="s3", file=file)
+
+
+RULES = "Step one. " * 60 + "Sign as Zoë."
+
+
+def filler() -> str:
+    return "word " * 300
+
+
+def long_run(extensions, *, store=None, profile=None, refuse=lambda request: False):
+    """An agent that loads a skill and reads on and on, and what each of its requests showed."""
+    replies, shown = [call("load_skill", name="a"), *(call("filler") for _ in range(12))], []
+
+    def reply(request):
+        if not request.tools:
+            assert "Zoë" not in request.instructions
+            return "A summary."
+        if refuse(request):
+            raise ContextLengthError("Too long.")
+        shown.append(request.instructions + "".join(r.content for m in request.messages for r in m.results))
+        return replies.pop(0) if replies else "Done."
+
+    model = ScriptedModel(reply, repeat_last=True, profile=profile)
+    return Agent(model, tools=[filler], extensions=extensions, store=store, control=False), shown
+
+
+@pytest.mark.parametrize("order", ["harness", "before", "after"])
+async def test_a_loaded_skill_outlasts_compaction(tmp_path, order):
+    save(tmp_path / "a", body=RULES)
+    save(tmp_path / "b", body="Never loaded.")
+
+    def parts():
+        skills, compaction = Skills(working_directory=tmp_path), Compaction(context_window=3000)
+        if order == "harness":
+            return [Harness(working_directory=tmp_path, compaction=compaction)]
+        return [skills, compaction] if order == "before" else [compaction, skills]
+
+    agent, shown = long_run(parts())
+    result = await agent.run("Go.", session="s")
+    assert "compaction" in [intervention.kind for intervention in result.interventions]
+    assert [text.count(RULES) for text in shown] == [0] + [1] * 13
+    assert "Never loaded." not in shown[-1]
+    resumed, shown = long_run(parts(), store=agent.store)
+    await resumed.run("Go on.", session="s")
+    assert RULES in shown[0]
+
+
+async def test_a_skill_too_long_to_keep_is_named(tmp_path):
+    save(tmp_path / "a", body=RULES * 6)
+    parts = [Skills(working_directory=tmp_path), Compaction()]
+    agent, shown = long_run(parts, profile=Profile(context_window=3000))
+    await agent.run("Go.")
+    assert "You loaded a earlier" in shown[-1] and RULES not in shown[-1]
+
+
+async def test_a_kept_skill_gives_way_before_the_run_fails(tmp_path):
+    save(tmp_path / "a", body=RULES)
+    parts = [Skills(working_directory=tmp_path), Compaction(context_window=3000)]
+    agent, shown = long_run(parts, refuse=lambda request: RULES in request.instructions)
+    assert (await agent.run("Go.")).text == "Done."
+    assert "You loaded a earlier" in shown[-1]
 
 
 async def test_a_script_needs_approval_and_gets_plain_arguments_and_no_key(tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """Agent Skills: instructions that a model loads when it needs them."""
 
-from surefoot.harness.skills.extension import Skills
-from surefoot.harness.skills.skill import Skill
+from surefoot.harness.skills.extension import Skill, Skills
 
 __all__ = ["Skill", "Skills"]

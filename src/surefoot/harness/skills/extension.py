@@ -3,32 +3,96 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import logging
 import os
 import shlex
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from surefoot.control.markup import defuse
-from surefoot.core.context import Context
-from surefoot.core.errors import require
-from surefoot.core.model import Request
+from surefoot.core.context import Context, ToolContext
+from surefoot.core.errors import ConfigurationError, ContextLengthError, require
+from surefoot.core.extension import Continue, Step
+from surefoot.core.model import Model, Request
 from surefoot.core.threads import in_thread
 from surefoot.core.tools import Tool, tool
-from surefoot.harness.skills.discovery import MANIFESTS, discover, scan
-from surefoot.harness.skills.folder import FolderSkill
-from surefoot.harness.skills.format import normal
-from surefoot.harness.skills.skill import CodeSkill, Skill
+from surefoot.harness.skills.folder import MANIFESTS, USER_SKILLS, FolderSkill, discover, scan
+from surefoot.harness.skills.format import checked, slug
+from surefoot.harness.skills.loaded import Keeping, Loaded, retry_shorter
 from surefoot.harness.workspace.commands import CommandRunner
 from surefoot.harness.workspace.confine import printable, real_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _MAX_CATALOG_LENGTH = 16_000
 _MAX_NAMED = 50
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Skill:
+    """`resources` maps a name to text, or to a function that gives it.
+
+    `scripts` maps a name to a function, sync or async, that takes the arguments as strings.
+    """
+
+    name: str
+    description: str
+    instructions: str
+    resources: Mapping[str, str | Callable[[], str]] = field(default_factory=dict)
+    scripts: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        try:
+            name, description = checked(self.name, self.description)
+        except ValueError as error:
+            raise ConfigurationError(f"Skill {self.name!r}: {error}") from None
+        require(isinstance(self.instructions, str), f"The instructions of skill {name!r} must be a string.")
+        require(
+            all(isinstance(value, str) or callable(value) for value in self.resources.values()),
+            f"Each resource of skill {name!r} must be a string or a function.",
+        )
+        require(
+            all(map(callable, self.scripts.values())), f"Each script of skill {name!r} must be a function."
+        )
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "description", description)
+        object.__setattr__(self, "resources", dict(self.resources))
+        object.__setattr__(self, "scripts", dict(self.scripts))
+
+
+class CodeSkill:
+    """Gives a `Skill` the methods of a skill on disk."""
+
+    def __init__(self, skill: Skill) -> None:
+        self._skill = skill
+        self.name, self.description = skill.name, skill.description
+        self.has_scripts = bool(skill.scripts)
+
+    def instructions(self) -> str:
+        return self._skill.instructions
+
+    def contents(self) -> tuple[list[str], list[str]]:
+        return list(self._skill.resources), list(self._skill.scripts)
+
+    def read(self, file: str) -> str:
+        if file not in self._skill.resources:
+            raise FileNotFoundError(file)
+        value = self._skill.resources[file]
+        return value if isinstance(value, str) else str(value())
+
+    def command(self, script: str, args: Sequence[str]) -> list[str]:
+        if script not in self._skill.scripts:
+            raise FileNotFoundError(script)
+        inspect.signature(self._skill.scripts[script]).bind(*args)
+        return [f"{self.name}/{script}", *args]
+
+    async def run(self, script: str, args: Sequence[str]) -> Any:
+        value = await in_thread(lambda: self._skill.scripts[script](*args))
+        return await value if inspect.isawaitable(value) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +103,10 @@ class _Catalog:
 
 
 class Skills:
-    """Offers the Agent Skills under `working_directory`, which are looked for once, at first use.
+    """Offers the Agent Skills under `working_directory` and in ~/.agents/skills, found once, at first use.
 
     `skills` (defined in code) or `sources` (folders), even empty ones, replace that search. Nothing in
-    `exclude` is a skill or a resource. `extra_fields` are front-matter fields to accept and ignore.
+    `exclude` is a skill or a resource. `extra_fields` are front-matter fields not to warn of.
     Scripts need approval, and run in the working directory as shell commands do.
     """
 
@@ -92,18 +156,28 @@ class Skills:
     def prepare(self, context: Context, request: Request) -> Request:
         if not (text := self._catalog().text):
             return request
+        text += context.view(Loaded).reminder(context)
         return replace(request, instructions=f"{request.instructions}\n\n{text}".lstrip("\n"))
+
+    def wrap_model(self, context: Context, model: Model) -> Model:
+        """Only here is a request final, so this sees what compaction drops in any order of extensions."""
+        return Keeping(model, context, lambda: self._catalog().text)
+
+    def after_step(self, context: Context, step: Step) -> Continue | None:
+        return Continue() if isinstance(step.error, ContextLengthError) and retry_shorter(context) else None
 
     def _real(self, folders: Sequence[PathLike]) -> list[Path]:
         return [Path(os.path.realpath(self._directory / folder)) for folder in folders]
 
-    def _load(self, name: str, file: str = "") -> str:
+    def _load(self, context: ToolContext, name: str, file: str = "") -> str:
         """Read a skill or its file."""
         skill = self._skill(name)
         if file and file not in MANIFESTS:
             with _listing_on_a_miss(skill, file):
                 return defuse(skill.read(file))
-        return defuse(f"{skill.instructions()}\n\n{_contents(skill)}".strip()) or "[The skill is empty.]"
+        text = defuse(f"{skill.instructions()}\n\n{_contents(skill)}".strip())
+        context.record("skills.loaded", {"name": skill.name, "call_id": context.call.id})
+        return text or "[The skill is empty.]"
 
     async def _run(self, name: str, script: str, args: tuple[str, ...] = ()) -> Any:
         """Run a skill's script."""
@@ -118,7 +192,7 @@ class Skills:
 
     def _skill(self, name: str) -> CodeSkill | FolderSkill:
         skills = self._catalog().skills
-        if (skill := skills.get(normal(name).lower())) is None:
+        if (skill := skills.get(slug(name))) is None:
             raise LookupError(f"There is no such skill. The skills are: {_some(list(skills))}.")
         return skill
 
@@ -142,24 +216,38 @@ class Skills:
 
     def _gather(self) -> dict[str, CodeSkill | FolderSkill]:
         skills: dict[str, CodeSkill | FolderSkill] = dict(self._coded)
-        found = [manifest for source in self._sources for manifest in scan(source, self._exclude)]
-        seen = set()
-        for manifest in discover(self._directory, self._exclude) if self._discovers else found:
+        if self._discovers:
+            users = Path(os.path.expanduser(USER_SKILLS))
+            scopes = [discover(self._directory, self._exclude), scan(users, self._exclude)]
+        else:
+            scopes = [(manifest for source in self._sources for manifest in scan(source, self._exclude))]
+        seen: set[str] = set()
+        for scope in scopes:
+            found = self._open(scope, seen)
+            # A copy that kept the name of its original must not take its place.
+            for skill in sorted(found, key=lambda skill: not skill.properties.is_named_rightly):
+                first = skills.setdefault(skill.name, skill)
+                if first is skill and skill.properties.flaws:
+                    flaws = " ".join(skill.properties.flaws)
+                    _warn(f"Loaded the skill {skill.manifest} as {skill.name!r}. {flaws}")
+                # One skill is often copied to the folders of several agents, which is no fault.
+                elif first.description != skill.description:
+                    taken = f"an earlier one is named {skill.name!r}"
+                    _warn(f"Skipped the skill {skill.manifest}: {taken}. Rename one.")
+        return dict(sorted(skills.items()))
+
+    def _open(self, manifests: Iterable[Path], seen: set[str]) -> Iterator[FolderSkill]:
+        for manifest in manifests:
             if (folder := os.path.realpath(manifest.parent)) in seen:
                 continue
             seen.add(folder)
             try:
-                skill = FolderSkill(manifest, self._exclude, self._extra_fields)
+                skill = FolderSkill(manifest, self._directory, self._exclude, self._extra_fields)
             except (OSError, ValueError) as error:
                 _warn(f"Skipped the skill {manifest}: {error}")
                 continue
-            if not skill.is_for_model:
-                continue
-            first = skills.setdefault(skill.name, skill)
-            # One skill is often copied to the folders of several agents, which is no fault.
-            if first.description != skill.description:
-                _warn(f"Skipped the skill {manifest}: an earlier one is named {skill.name!r}. Rename one.")
-        return dict(sorted(skills.items()))
+            if skill.properties.is_for_model:
+                yield skill
 
 
 def _advertise(skills: dict[str, CodeSkill | FolderSkill]) -> str:

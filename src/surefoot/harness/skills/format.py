@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from surefoot.harness.workspace.decoding import read_text
 MAX_FILE_SIZE = 1_000_000
 _MAX_FRONT_MATTER = 16_000
 _MAX_DEPTH = 8
+_MAX_NAME = 64
+_MAX_DESCRIPTION = 1024
+_NAME_RULE = f"The name must be 1 to {_MAX_NAME} lowercase letters, digits and single inner hyphens"
 _FIELDS = frozenset({"name", "description", "license", "allowed-tools", "metadata", "compatibility"})
 # Not in the format, but common in skills that were written for a particular agent or catalogue.
 _AGENTS_FIELDS = frozenset(
@@ -23,6 +27,7 @@ _AGENTS_FIELDS = frozenset(
 )
 _USER_ONLY = "disable-model-invocation"
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LAYOUT = re.compile(r"^[ \xa0]*(?:[\w-]+:\xa0)?", re.MULTILINE)
 # A value that does not open a block, with its indented further lines.
 _PROSE = re.compile(r"^(?!metadata:|name:)([\w-]+):[ \t]+(?![|>\s])(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
@@ -46,35 +51,73 @@ def split(text: str) -> tuple[str, str]:
     return text[opening.end() : closing.start()], text[closing.end() :].strip()
 
 
-def properties(front_matter: str, extra_fields: Collection[str]) -> tuple[str, str, bool]:
-    """The name, the description and whether a model may choose the skill, once every rule is met."""
-    fields = _parse(front_matter)
-    if not isinstance(fields, dict):
+@dataclass(frozen=True, slots=True)
+class Properties:
+    name: str
+    description: str
+    is_for_model: bool
+    is_named_rightly: bool
+    flaws: list[str]  # Where it breaks the format, and loads anyway.
+
+
+def properties(front_matter: str, folders: Sequence[str], extra_fields: Collection[str]) -> Properties:
+    """Raises `ValueError` only for a skill that cannot be offered. `folders` are its folder's names."""
+    written = _parse(front_matter)
+    if not isinstance(written, dict):
         raise ValueError("The front matter must be lines of the form name: value.")
-    if unknown := sorted(fields.keys() - {*_FIELDS, *_AGENTS_FIELDS, _USER_ONLY, *extra_fields}):
-        raise ValueError(
+    fields = {key.lower(): value for key, value in written.items()} | written
+    description = fields.get("description")
+    if not isinstance(description, str) or not description.strip():
+        raise ValueError("It has no description. Add a line such as description: Use when a release is due.")
+
+    name, flaw = _name(fields.get("name"), folders)
+    flaws = [flaw] if flaw else []
+    if len(description) > _MAX_DESCRIPTION:
+        flaws.append(f"Its description is cut to {_MAX_DESCRIPTION:,} characters. Shorten it.")
+    compatibility = fields.get("compatibility", "")
+    if not isinstance(compatibility, str) or len(compatibility) > 500:
+        flaws.append("compatibility must be text of at most 500 characters.")
+    if unknown := sorted(written.keys() - {*_FIELDS, *_AGENTS_FIELDS, _USER_ONLY, *extra_fields}):
+        flaws.append(
             f"The format has no field {', '.join(unknown)[:200]}. Move it under metadata:, "
             "or name it in Skills(extra_fields=...)."
         )
-    compatibility = fields.get("compatibility", "")
-    if not isinstance(compatibility, str) or len(compatibility) > 500:
-        raise ValueError("compatibility must be text of at most 500 characters.")
     is_for_model = str(fields.get(_USER_ONLY, "")).lower() in ("", "false", "no", "off", "0")
-    return *checked(fields.get("name"), fields.get("description")), is_for_model
+    return Properties(name, description.strip()[:_MAX_DESCRIPTION], is_for_model, not flaw, flaws)
+
+
+def _name(written: object, folders: Sequence[str]) -> tuple[str, str]:
+    """The name to offer the skill under, and what is wrong with the one that it gives."""
+    given = _normal(written) if isinstance(written, str) else ""
+    name = slug(given)
+    if not name:
+        name = slug(folders[0])
+        if not name:
+            raise ValueError("It has no name. Add a line such as name: release-notes.")
+        return name, f"It has no name, so it takes its folder's. Add name: {name}."
+    if name != given or len(name) > _MAX_NAME:
+        return name, f"{_NAME_RULE}, not {given[:80]!r}."
+    if name not in map(_normal, folders):
+        return name, f"The name {name!r} differs from that of the folder. Make them the same."
+    return name, ""
 
 
 def checked(name: object, description: object) -> tuple[str, str]:
-    name = normal(name) if isinstance(name, str) else ""
-    if len(name) > 64 or name != name.lower() or not all(word.isalnum() for word in name.split("-")):
-        raise ValueError(
-            f"The name must be 1 to 64 lowercase letters, digits and single inner hyphens, not {name[:80]!r}."
-        )
-    if not isinstance(description, str) or not description.strip() or len(description) > 1024:
-        raise ValueError("The description must be text of 1 to 1024 characters.")
+    """The strict rules, for a skill in code: its author is there to mend it."""
+    name = _normal(name) if isinstance(name, str) else ""
+    if not name or name != slug(name) or len(name) > _MAX_NAME:
+        raise ValueError(f"{_NAME_RULE}, not {name[:80]!r}.")
+    if not isinstance(description, str) or not description.strip() or len(description) > _MAX_DESCRIPTION:
+        raise ValueError(f"The description must be text of 1 to {_MAX_DESCRIPTION} characters.")
     return name, description.strip()
 
 
-def normal(name: str) -> str:
+def slug(name: str) -> str:
+    """A name as the format spells it: "Tidy Up" becomes "tidy-up"."""
+    return re.sub(r"[\W_]+", "-", _normal(name).lower())[:200].strip("-")
+
+
+def _normal(name: str) -> str:
     return unicodedata.normalize("NFKC", name.strip())
 
 
@@ -83,6 +126,7 @@ def _parse(front_matter: str) -> Any:
 
     if len(front_matter) > _MAX_FRONT_MATTER:
         raise ValueError(f"The front matter is over {_MAX_FRONT_MATTER:,} characters. Move text to the body.")
+    front_matter = _COLOUR.sub("", front_matter)  # Copied from a terminal.
     # Text that is pasted from a web page has no-break spaces where YAML needs plain ones.
     front_matter = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), front_matter)
     try:
