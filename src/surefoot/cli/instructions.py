@@ -1,4 +1,4 @@
-"""What the commands tell the model: a few words of their own, and the folder's AGENTS.md."""
+"""What the commands tell the model: a few words of their own, and the project's AGENTS.md files."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from surefoot.cli import terminal
-from surefoot.harness.workspace.confine import confine
-from surefoot.harness.workspace.decoding import BinaryFileError, read_lines
+from surefoot.harness.workspace.decoding import read_text
+from surefoot.harness.workspace.tree import Tree
 
 # The smallest models stop using their tools when they are told more than this.
 FOR_READING = (
@@ -16,26 +16,64 @@ FOR_READING = (
 FOR_WORKING = (
     "You work on the files in the user's folder. Look in the files before you answer or change them."
 )
-FILE = "AGENTS.md"
+_NAMES = ("AGENTS.md", "CLAUDE.md")  # Of each folder, the first that exists.
+_MAX_BYTES = 10_000_000
 
 
 def folder_instructions(folder: Path, *, limit: int) -> str:
-    """Up to `limit` characters of AGENTS.md. Nobody named the file, so a bad one is skipped with a note."""
-    if not os.path.lexists(folder / FILE):
-        return ""
-    pieces, length = [], 0
+    """The instruction files from the repository's root down to `folder`, in `limit` characters in all.
+
+    Nobody named these files, so a bad one is skipped with a note.
+    """
+    folder = Path(os.path.realpath(folder))
+    places = [folder, *folder.parents]
+    root = next((place for place in places if os.path.lexists(place / ".git")), folder)
+    sections: list[str] = []
+    seen: set[Path] = set()
+    room = limit
+    for place in places[: places.index(root) + 1]:  # The nearest file matters most, so it gets room first.
+        file = next((place / name for name in _NAMES if os.path.lexists(place / name)), None)
+        if file is None:
+            continue
+        label = Path(os.path.relpath(file, folder)).as_posix()
+        try:
+            real = _target(file, root)
+            text = "" if real in seen else _read(real)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            terminal.note(f"Skipped {label}. {str(cause).rstrip('.')}.", "yellow")
+            continue
+        seen.add(real)
+        if not text:
+            continue
+        if len(text) <= room:
+            sections.append(f"From {label}:\n{text}")
+        elif room:
+            terminal.note(f"{label} is long, so the model gets its first {room:,} characters.", "yellow")
+            sections.append(f"From {label}:\n{text[:room]}\n[The rest is in {label}.]")
+        else:
+            terminal.note(f"Skipped {label}. Nearer files take all of {limit:,} characters.", "yellow")
+        room = max(0, room - len(text))
+    if len(sections) > 1:
+        sections.insert(0, "Where these files disagree, the later one holds.")
+    return "\n\n".join(reversed(sections))
+
+
+def _target(file: Path, root: Path) -> Path:
+    """The real file. A link must lead to other instructions, or to what the model could read anyway."""
+    real = Path(os.path.realpath(file))
+    if real.name in _NAMES and real.is_relative_to(root):  # People ignore their personal ones on purpose.
+        return real
+    # Its own folder is the bound: the repository may be a whole home folder.
+    if not real.is_relative_to(file.parent):
+        raise PermissionError("It links to a file outside its folder")
     try:
-        for _, piece in read_lines(confine(folder, FILE)):
-            pieces.append(piece)
-            if (length := length + len(piece)) > limit:
-                break
-    except (OSError, BinaryFileError) as error:
-        is_outside = isinstance(error, PermissionError) and error.errno is None
-        cause = "It links to a file outside this folder" if is_outside else getattr(error, "strerror", error)
-        terminal.note(f"Skipped {FILE}. {str(cause).rstrip('.')}.", "yellow")
-        return ""
-    text = "".join(pieces)
-    if length > limit:
-        terminal.note(f"{FILE} is long, so the model gets its first {limit:,} characters.", "yellow")
-        text = f"{text[:limit]}\n[The rest is in {FILE}.]"
-    return f"From {FILE}:\n{text.strip()}" if text.strip() else ""
+        return Tree(file.parent).visible(real)
+    except PermissionError:
+        raise PermissionError("It links to a file that is hidden from the model") from None
+
+
+def _read(file: Path) -> str:
+    if file.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"It is larger than {_MAX_BYTES // 10**6} MB")
+    return read_text(file).strip()
