@@ -166,6 +166,22 @@ async def test_notes_are_private_and_nothing_leaves_the_folder(memory, tmp_path)
 
 
 @posix
+async def test_links_that_came_with_a_repository_reach_no_secret(tmp_path):
+    (secret := tmp_path / ".env").write_text("needle")
+    memory = FileMemory(working_directory=tmp_path, shared="team")
+    memory.shared.mkdir(parents=True)
+    (memory.shared / ".env").write_text("needle")
+    for name, target in {"a.md": secret, "b.md": ".env", "up": tmp_path, ".lock": secret}.items():
+        (memory.shared / name).symlink_to(target)
+    do = Driver(memory).do
+    for name in ("a.md", "b.md", "up/.env", ".env", ""):
+        assert "needle" not in await do("memory_read", name=f"shared/{name}")
+    assert await do("memory_read", search="needle") == "No matches."
+    await do("memory_write", name="shared/c.md", text="x")
+    assert secret.read_text() == "needle"
+
+
+@posix
 async def test_a_root_that_is_a_link_is_refused(memory, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     memory.root.symlink_to(tmp_path / "elsewhere")

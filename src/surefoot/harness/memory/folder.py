@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +15,6 @@ from surefoot.harness.workspace.decoding import read_text
 MAX_NOTE_SIZE = 1_000_000
 MAX_NOTES = 1000
 _MAX_NAME_LENGTH = 200
-_windows_lock = threading.Lock()
 
 
 class NoteFolder:
@@ -105,24 +102,19 @@ class NoteFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Create the folder, and keep other threads and processes from changing it meanwhile."""
+        from filelock import FileLock
+
         with errors_named("The memory folder"):
             _make_private(self.path)
             # Keeps the notes out of git, and out of the workspace tools.
             if self.path.is_relative_to(self._root) and not (self._root / ".gitignore").exists():
                 write_atomically(self._root / ".gitignore", b"*\n")
-            flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
-            handle = os.open(self.path / ".lock", flags, 0o600)
+            lock = FileLock(self.path / ".lock", mode=0o600)
+            lock.acquire()
         try:
-            if sys.platform == "win32":
-                with _windows_lock:
-                    yield
-            else:
-                import fcntl
-
-                fcntl.flock(handle, fcntl.LOCK_EX)
-                yield
+            yield
         finally:
-            os.close(handle)
+            lock.release()
 
 
 def _check_size(size: int) -> None:
