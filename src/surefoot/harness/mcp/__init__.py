@@ -1,4 +1,4 @@
-"""Tools from MCP servers. Only `connection` imports the SDK, and only once a server is used."""
+"""Tools from MCP servers. Only `connection` and `oauth` import the SDK, once a server is used."""
 
 from surefoot.harness.mcp.server import MCPServer
 

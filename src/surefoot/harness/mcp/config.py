@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -11,16 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import ConfigurationError, MissingRequirement, require
-from surefoot.harness.workspace.decoding import detect_encoding
+from surefoot.harness.workspace.decoding import as_text
 
 MAX_BYTES = 1_000_000
 _EXAMPLE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 # Strings and comments may run to the end unclosed, which keeps the scan linear.
 _STRING = r'"(?:[^"\\]|\\.?)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_FENCE = re.compile(rf"({_STRING})|^```\w*+", re.MULTILINE)  # Pasted from a README.
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{(?:env:(?!-))?([A-Za-z_]\w*+|input:[\w.-]*+)(?::-([^{}]*+))?\}", re.ASCII)
-_TRANSPORTS = {"stdio": "command", "http": "url", "streamablehttp": "url"}
+_TRANSPORTS = {"stdio": "command", "http": "url", "streamablehttp": "url", "sse": "url"}
+_UNSUPPORTED = ("ws", "websocket")
 _ALIASES = {
     "serverUrl": "url",
     "httpUrl": "url",
@@ -53,14 +56,12 @@ def read(path: str | os.PathLike[str]) -> bytes:
 
 def decode(data: bytes) -> Any:
     try:
-        text = re.sub("\r\n?", "\n", data.decode(detect_encoding(data))).lstrip("\ufeff")
+        text = as_text(data).lstrip("\ufeff")
     except ValueError:
         raise ConfigurationError("It is not text. Save it as UTF-8.") from None
     require(text.strip(), f"It is empty. Write {_EXAMPLE}.")
-    for pattern in (
-        _COMMENT,
-        _LAST_COMMA,
-    ):  # Blanks take their place, so that errors point at the right spot.
+    # Blanks take their place, so that errors point at the right spot.
+    for pattern in (_COMMENT, _FENCE, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
     try:
         return json.loads(text, object_pairs_hook=_unique, parse_float=str, parse_int=str)
@@ -86,11 +87,18 @@ def listed(content: Any) -> dict[str, Any]:
     groups = [
         top[k] for top in tops if isinstance(top, Mapping) for k in ("mcpServers", "servers") if k in top
     ]
+    if not groups and tops and any(map(_is_server, content.values())):
+        # The file holds only servers, but for the likes of "$schema".
+        groups = [{name: entry for name, entry in content.items() if isinstance(entry, Mapping)}]
     require(
         groups and all(isinstance(group, Mapping) for group in groups),
         f'It has no "mcpServers" object. Write {_EXAMPLE}.',
     )
     return _unique([pair for group in groups for pair in group.items()])
+
+
+def _is_server(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and any(_ALIASES.get(key, key) in ("command", "url") for key in entry)
 
 
 def servers(content: Any) -> dict[str, dict[str, Any]]:
@@ -104,24 +112,37 @@ def servers(content: Any) -> dict[str, dict[str, Any]]:
                 isinstance(entry.get(flag, False), bool),
                 f'"{flag}" of server {name!r} must be true or false, without quotes.',
             )
-        if entry.get("enabled", True) and not entry.get("disabled"):
+        if entry.get("disabled") or not entry.get("enabled", True):
+            continue
+        if _transport(entry) in _UNSUPPORTED:
+            logging.getLogger("surefoot").warning(
+                "Skipped the MCP server %r, which speaks WebSocket. Give its HTTP address.", name
+            )
+        else:
             found[name] = _options(name, entry)
     return found
+
+
+def _transport(entry: Mapping[str, Any]) -> str:
+    return re.sub(r"[-_\s]", "", str(entry.get("type") or entry.get("transport") or "").lower())
 
 
 def _options(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
     given = [key for key in ("command", "url") if key in entry]
     require(len(given) == 1, f'Server {name!r} needs either a "command" or a "url".')
-    if kind := entry.get("type") or entry.get("transport"):
-        needs = _TRANSPORTS.get(re.sub("[-_]", "", str(kind).lower()))
+    if kind := _transport(entry):
+        needs = _TRANSPORTS.get(kind)
         require(
             needs,
-            f'Server {name!r} has the type {kind!r}. Use "stdio", or "http" with the address '
-            'of its streamable HTTP endpoint, or set "disabled": true.',
+            f'Server {name!r} has the type {kind!r}. Use "stdio", "http" or "sse", or set "disabled": true.',
         )
         require(needs in given, f'Server {name!r} has the type {kind!r}, so it needs a "{needs}".')
     require("envFile" not in entry, f'Server {name!r} has an "envFile", which is not read. Use "env".')
     options = {key: entry[key] for key in ("trusted", "include", "exclude", "prefix") if key in entry}
+    if kind == "sse":
+        options["sse"] = True
+    if entry.get("oauth") is False:  # A file may forbid a sign-in, but not force a browser open.
+        options["oauth"] = False
     for key in _EXPANDED:
         if key in entry:
             options[key] = _texts(

@@ -7,20 +7,24 @@ import fnmatch
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
-from surefoot.core import Context, Entry
+from surefoot.control.markup import defuse
+from surefoot.core import Context, Entry, Image
 from surefoot.core.errors import import_extra, require
+from surefoot.core.model import Request
 from surefoot.core.threads import in_thread
 from surefoot.core.tools import Tool
 from surefoot.harness.mcp import config
-from surefoot.harness.mcp.content import as_text
-from surefoot.harness.mcp.listing import make_tool, named, names_for
 from surefoot.harness.mcp.target import Target
+from surefoot.harness.mcp.tools import make_tool, named, names_for, result_of
 
 if TYPE_CHECKING:
-    from surefoot.harness.mcp.link import Link
+    from surefoot.harness.mcp.connection import Link
+
+_MAX_INSTRUCTIONS = 4000
 
 
 class _Owners:
@@ -36,11 +40,14 @@ class _Owners:
 
 
 class MCPServer:
-    """The tools of an MCP server: a `command` to start, or a `url` that speaks streamable HTTP.
+    """The tools of an MCP server: a `command` to start, or a `url` that speaks streamable HTTP or `sse`.
 
     Each call needs approval unless the server is `trusted`. `include` and `exclude` take the server's
     own tool names, with * as a wildcard. Names start with `prefix`, by default "NAME__". A run goes on
     without a server that does not start, unless it is `required`. Timeouts are in seconds.
+
+    If the server asks for a sign-in, a browser opens: on a terminal, always with `oauth=True`, and never
+    with `oauth=False`.
     """
 
     tools_last = True  # So that its names give way to all others.
@@ -55,6 +62,8 @@ class MCPServer:
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        sse: bool = False,
+        oauth: bool | None = None,
         trusted: bool = False,
         include: Sequence[str] = ("*",),
         exclude: Sequence[str] = (),
@@ -83,6 +92,8 @@ class MCPServer:
             cwd=_plain(cwd),
             url=url,
             headers={} if headers is None else headers,
+            sse=sse,
+            oauth=oauth,
         )
         self._include, self._exclude = tuple(include), tuple(exclude)
         self._prefix = f"{name}__" if prefix is None else prefix
@@ -114,8 +125,8 @@ class MCPServer:
     async def __aenter__(self) -> Self:
         """Connects in the background, so that several servers start side by side."""
         # In a thread, as other runs share this loop.
-        await in_thread(lambda: import_extra("surefoot.harness.mcp.link", "mcp"))
-        from surefoot.harness.mcp.link import Link
+        await in_thread(lambda: import_extra("surefoot.harness.mcp.connection", "mcp"))
+        from surefoot.harness.mcp.connection import Link
 
         loop = asyncio.get_running_loop()
         if loop not in self._links:
@@ -150,6 +161,18 @@ class MCPServer:
             context.record("mcp.names", {"server": self.name, "names": new})
         return list(tools.values())
 
+    def prepare(self, context: Context, request: Request) -> Request:
+        """Add what the server says about its tools, marked as its words and not the user's."""
+        text = self._link.instructions.strip()
+        if not text or not self._made[1]:
+            return request
+        if len(text) > _MAX_INSTRUCTIONS:
+            text = text[:_MAX_INSTRUCTIONS] + "…"
+        quoted = "\n".join(f"> {line}" for line in defuse(text).splitlines())
+        tools = f"its tools ({next(names_for(self._prefix))}*)" if self._prefix else "its tools"
+        note = f"The MCP server {self.name!r} says this about {tools}:\n{quoted}"
+        return replace(request, instructions=f"{request.instructions}\n\n{note}".lstrip("\n"))
+
     @property
     def _link(self) -> Link:
         return self._links[asyncio.get_running_loop()]
@@ -167,8 +190,8 @@ class MCPServer:
         }
 
     def _tool(self, own: str, listed: Mapping[str, Any]) -> Tool:
-        async def call(**arguments: Any) -> str:
-            return as_text(await self._link.call(own, arguments))
+        async def call(**arguments: Any) -> str | list[str | Image]:
+            return result_of(await self._link.call(own, arguments), self._target.redact)
 
         return make_tool(listed, call, trusted=self.trusted, timeout=self._timeout)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from surefoot.core.errors import SurefootError, require
@@ -26,6 +26,9 @@ class Target:
     cwd: str | None
     url: str | None
     headers: Mapping[str, str]
+    sse: bool
+    oauth: bool | None
+    tokens: set[str] = field(default_factory=set)  # Those that a sign-in has sent.
 
     def __post_init__(self) -> None:
         self._require((self.command is None) != (self.url is None), "needs either a command or a url.")
@@ -38,7 +41,10 @@ class Target:
                 isinstance(pairs, Mapping) and all(map(_is_text, [*pairs, *pairs.values()])),
                 f'takes {option} as strings by name, as in {{"NAME": "value"}}.',
             )
+        self._require(isinstance(self.sse, bool), "takes True or False as sse.")
+        self._require(isinstance(self.oauth, bool | None), "takes True, False or None as oauth.")
         if self.url is None:
+            self._require(not (self.sse or self.oauth), "has a command, so it takes neither sse nor oauth.")
             self._require(_is_text(self.command) and self.command, "takes the name of a program as command.")
             self._require(not self.headers, "has a command, so it takes no headers. Use env.")
             return
@@ -57,6 +63,12 @@ class Target:
     def host(self) -> str:
         return urlsplit(self.url or "").netloc.rpartition("@")[2]
 
+    @property
+    def may_sign_in(self) -> bool:
+        """A sign-in would replace the credentials that the user gave."""
+        has_own = "authorization" in map(str.lower, self.headers) or "@" in urlsplit(self.url or "").netloc
+        return self.oauth is not False and not has_own
+
     def redact(self, text: str) -> str:
         """The text without anything that may be a key."""
         url, variables = urlsplit(self.url or ""), [*os.environ.items(), *self.env.items()]
@@ -65,6 +77,7 @@ class Target:
             *(word for value in self.headers.values() for word in value.split()),
             *(value for _, value in parse_qsl(url.query)),
             *url.path.split("/"),
+            *self.tokens,
             url.query,
             url.password or "",
         }
