@@ -292,3 +292,102 @@ def test_without_a_terminal_the_chat_points_to_run(surefoot, tmp_path):
     done = surefoot("chat", cwd=tmp_path)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2 and "surefoot run" in line
+
+
+def test_undo_takes_back_turn_by_turn_and_spares_the_users_changes(start, serve, tmp_path):
+    (a := tmp_path / "a.txt").write_bytes("one\r\n".encode("utf-16"))
+    (b := tmp_path / "b.txt").write_text("left\n")
+    first = [("edit_file", {"path": "a.txt", "old": "one", "new": "two"})]
+    second = [
+        ("edit_file", {"path": "a.txt", "old": "two", "new": "three"}),
+        ("edit_file", {"path": "b.txt", "old": "left", "new": "right"}),
+        ("write_file", {"path": "new/c.txt", "content": "C\n"}),
+    ]
+    again = call("edit_file", path="a.txt", old="three", new="four")
+    server = serve(Chat(calls=first), "Done.", Chat(calls=second), again, "Done.", "I see.")
+    chat = start("chat", server, "--allow", "edit_file", "--allow", "write_file")
+    assert "no file edits" in chat.say("/undo")
+    chat.say("First")
+    chat.say("Second")
+    assert chat.leave() == 0
+
+    chat = start("chat", server, "--continue")
+    b.write_text("right\nmine\n")
+    diff = chat.say("/diff")
+    assert "-two\n+four" in diff and "-left\n+right" in diff and "+C" in diff and "mine" not in diff
+    assert chat.cell("+four").fg == "green"
+    report = chat.say("/undo")
+    assert "Restored a.txt" in report and "Left b.txt alone" in report and "Removed new/c.txt" in report
+    assert a.read_text("utf-16") == "two\n" and b.read_text() == "right\nmine\n"
+    assert not (tmp_path / "new").exists()
+
+    b.write_text("right\n")
+    assert chat.say("/undo") == "Restored b.txt."
+    assert chat.say("/undo") == "Restored a.txt."
+    assert a.read_bytes() == "one\r\n".encode("utf-16") and b.read_text() == "left\n"
+    assert chat.say("Well?") == "I see."
+    assert "took back your latest changes to: a.txt, new/c.txt" in json.dumps(server.requests[-1])
+
+
+def test_output_shows_while_a_command_runs_and_typing_steers(start, serve, tmp_path):
+    (tmp_path / "out").write_text(f"  compiling\n{HOSTILE}\n10%\r50%")
+    server = serve(
+        call("run_command", command="cat out; until [ -e go ]; do sleep 0.05; done"), "Changed course."
+    )
+    chat = start("chat", server)
+    chat.type("Build")
+    chat.answer("[y]", "y")
+    chat.see("│   compiling")
+    chat.see("│ 50%")
+    chat.send("use pört 9\x7f8\x1b[A")
+    chat.see("› use pört 8")
+    chat.send("\r")
+    chat.see("its next step")
+    chat.send("/usage\r")
+    chat.see("after this turn")
+    chat.send("and th")
+    chat.see("› and th")
+    (tmp_path / "go").touch()
+    chat.see("Last turn: 2 steps")
+    chat.until(lambda: chat.line == "› and th")
+    assert said(server.requests[1]) == ["Build", "use pört 8"] and "Changed course." in chat.text
+    assert "\x1b]" not in chat.raw and "\x1b[2J" not in chat.raw
+
+
+def test_the_end_of_a_half_typed_message_approves_nothing(start, serve, tmp_path):
+    typed = threading.Event()
+    server = serve(lambda request: typed.wait(90) and call("write_file", path="a", content="A"), "Left it.")
+    chat = start("chat", server)
+    chat.type("Go")
+    chat.see("waiting for the model")
+    chat.send("do not tr")
+    chat.see("› do not tr")
+    typed.set()
+    chat.see("finish your message")
+    chat.send("y\ry\r")
+    chat.answer("[y]", "n No.")
+    chat.see("Left it.")
+    assert not (tmp_path / "a").exists() and said(server.requests[-1]) == ["Go", "do not try"]
+
+
+def test_compact_puts_a_summary_in_place_of_the_history(start, serve):
+    server = serve("Many words. " * 200, error(400, "Not now"), "They spoke of ports.", "Fine.")
+    chat = start("chat", server)
+    assert "nothing to compact" in chat.say("/compact")
+    chat.say("Which port?")
+    assert "Nothing was compacted" in chat.say("/compact")
+    assert "Compacted" in chat.say("/compact")
+    assert "stays as it is" in chat.say("/compact")
+    assert chat.say("Go on") == "Fine."
+    sent = json.dumps(server.requests[-1]["messages"])
+    assert "They spoke of ports." in sent and "Which port?" in sent and "Many words" not in sent
+
+
+def test_run_shows_output_while_a_command_runs(start, serve, tmp_path):
+    (tmp_path / "out").write_text(f"  compiling\n{HOSTILE}\n")
+    server = serve(call("run_command", command="cat out; until [ -e go ]; do sleep 0.05; done"), "Built.")
+    run = start("run", server, "Build")
+    run.answer("[y]", "y")
+    run.see("│   compiling")
+    (tmp_path / "go").touch()
+    assert run.wait() == 0 and "[bold]x[/oops]" in run.text and "\x1b]" not in run.raw

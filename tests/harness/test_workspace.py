@@ -41,7 +41,7 @@ def test_the_tools(root):
     assert {tool.name: list(tool.spec.parameters["properties"]) for tool in tools} == {
         "list_files": ["path"],
         "read_file": ["path", "start_line"],
-        "search_files": ["query", "path"],
+        "search_files": ["query", "path", "regex"],
     }
     assert all(tool.read_only for tool in tools)
     assert tools[1](path=str(root / "a.txt")) == "hello"
@@ -68,11 +68,17 @@ def test_files_read_as_people_save_them(root, encoding, newline):
         ("Привет, мир\n", "utf-16-le"),
         ("你好世界，这是一个测试。\n", "utf-16-be"),
         ("é", "cp1252"),
+        ("返金には五日かかります。\n", "shift_jis"),
+        ("x = 1\n" * 1500 + "# 設定ファイル\n", "shift_jis"),
+        ("Возврат занимает пять дней.\n", "cp1251"),
+        ("x = 1\n" * 1500 + "# Привет, мир\n", "cp1251"),
+        ("item,price\nTea,£5\nCake,£12\n", "cp1252"),
+        ("a\x01b\n", "utf-8"),
         ("\x1b[31mred\x1b[0m\n", "utf-8"),
         ("a" * 8191 + "é😀", "utf-8"),
         ("a" * 9000 + "crème €", "cp1252"),
     ],
-    ids=range(6),
+    ids=range(12),
 )
 def test_harder_encodings(root, text, encoding):
     write(root, {"a": text.encode(encoding)})
@@ -85,7 +91,7 @@ def test_harder_encodings(root, text, encoding):
         b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
         b"%PDF-1.7\n",
         b"\0" * 99,
-        b"\0\1\2\3",
+        b"\0\1\2\3" * 9 + b"\0" * 9,
         random.Random(1).randbytes(999),
     ],
     ids=range(5),
@@ -292,3 +298,22 @@ def test_a_slow_search_stops_and_says_so(root, monkeypatch):
     monkeypatch.setattr("surefoot.harness.workspace.tools.monotonic", iter(range(999)).__next__)
     found = write(root, {"a": "early hit\n" + "-\n" * 99 + "late hit"}).search_files("hit")
     assert found == "a:1: early hit\n[Stopped after 30 seconds. Search a smaller folder.]"
+
+
+def test_search_takes_a_regular_expression(root):
+    workspace = write(root, {"a.py": "def one():\r\n    one()\r\nDEF two():\r\n", "b": "x" * 70_000 + "y7"})
+    assert workspace.search_files(r"^def \w+\(\):$", regex=True) == "a.py:1: def one():\na.py:3: DEF two():"
+    assert workspace.search_files(r"(?-i)DEF", regex=True) == "a.py:3: DEF two():"
+    assert workspace.search_files(r"y\d", regex=True).endswith("xy7")
+    assert workspace.search_files(r"\.py$", regex=True) == "Files with that name: a.py"
+    assert workspace.search_files(r"one\d", regex=True).startswith("No matches")
+
+
+@pytest.mark.parametrize(
+    ("query", "error"),
+    [("(", "not a valid"), ("(a|aa)+$", "too long at a:1"), ("((a{999}){999}){999}", "too large")],
+)
+def test_a_bad_regular_expression_is_named(root, monkeypatch, query, error):
+    monkeypatch.setattr("surefoot.harness.workspace.search._MATCH_SECONDS", 0.2)
+    with pytest.raises(ValueError, match=error):
+        write(root, {"a": "a" * 200 + "!"}).search_files(query, regex=True)

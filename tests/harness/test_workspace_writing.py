@@ -106,7 +106,8 @@ async def test_a_call_that_cannot_work_fails_without_asking(tmp_path, path, erro
     ("old", "error"),
     [
         ("return", "more than once: at lines 2, 4."),
-        ("def two():\n\treturn 2", "closest text is at line 3:\ndef two():\n    return 2"),
+        ("def two():\n return 2", "closest text is at line 3:\ndef two():\n    return 2"),
+        ("def two(): \n    return 2", "spaces at the ends of lines"),
         ("absent", "Read the file again"),
         ("", "old is empty"),
     ],
@@ -146,17 +147,17 @@ def test_a_file_keeps_its_form(tmp_path, mark, encoding, end):
 
 def test_stray_bytes_and_mixed_line_ends_stay(tmp_path):
     (write, edit), file = writers(tmp_path), tmp_path / "a"
-    file.write_bytes("ééé\r\n".encode() + b"one \x81\xe9\ntwo\r\nthree\nfour\r\n")
+    file.write_bytes(b"eee\r\none \x81\xe9\ntwo\r\nthree\nfour\r\n")
     edit("a", "one", "1")
-    write("a", Workspace(tmp_path).read_file("a").replace("ééé", "éééé").replace("four", "4"))
-    assert file.read_bytes() == "éééé\r\n".encode() + b"1 \x81\xe9\ntwo\r\nthree\n4\r\n"
+    write("a", Workspace(tmp_path).read_file("a").replace("eee", "eeee").replace("four", "4"))
+    assert file.read_bytes() == b"eeee\r\n1 \x81\xe9\ntwo\r\nthree\n4\r\n"
 
 
 def test_a_character_that_the_encoding_lacks_is_refused(tmp_path):
-    (tmp_path / "a").write_bytes(b"caf\xe9")
+    (tmp_path / "a").write_bytes(b"caf\xe9 cr\xe8me")
     with pytest.raises(ValueError, match="cp1252, which has no '茶'"):
         writers(tmp_path)[1]("a", "caf", "茶")
-    assert (tmp_path / "a").read_bytes() == b"caf\xe9"
+    assert (tmp_path / "a").read_bytes() == b"caf\xe9 cr\xe8me"
 
 
 @posix
@@ -199,3 +200,40 @@ def test_the_diff_is_what_gets_written(tmp_path_factory, before, after):
     (root / "a").write_bytes(b"x\r\n" + before.replace("\n", "\r\n").encode())
     write("a", after)
     assert (root / "a").read_bytes() == after.replace("\n", "\r\n").encode()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "old", "new", "more"),
+    [
+        # The second code for ≒, which Python reads and never writes.
+        ("cp932", "返金には五日かかります。\n", "五日", "三日", b"\x87\x90\n"),
+        ("cp1251", "Возврат занимает пять дней.\n", "пять", "семь", b""),
+    ],
+)
+def test_an_edit_keeps_a_legacy_encoding(tmp_path, encoding, text, old, new, more):
+    (tmp_path / "a").write_bytes(text.encode(encoding) + more)
+    writers(tmp_path)[1]("a", old, new)
+    assert (tmp_path / "a").read_bytes() == text.replace(old, new).encode(encoding) + more
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "after"),
+    [
+        ("all:\n\tcc a\n", "    cc a", "    cc b\n        ld", "all:\n\tcc b\n\t\tld\n"),
+        ("if a:\n    b\n", "if a:\n\tb", "if a:\n\tif c:\n\t\tb", "if a:\n    if c:\n        b\n"),
+        ("Prix\xa0: 5\xa0€\n", "Prix : 5 €", "Prix : 6 €", "Prix\xa0: 6\xa0€\n"),
+        ("a\t1\nb\t2\n", "b 2", "b 3", "a\t1\nb\t3\n"),
+    ],
+)
+def test_an_edit_that_misses_only_by_blanks_keeps_those_of_the_file(tmp_path, text, old, new, after):
+    (tmp_path / "a").write_bytes(text.encode())
+    assert "tabs or no-break spaces" in writers(tmp_path)[1]("a", old, new)
+    assert (tmp_path / "a").read_bytes() == after.encode()
+
+
+async def test_replace_all(tmp_path, driver):
+    (tmp_path / "a").write_text("x = 1\ny = x\n")
+    assert "or set replace_all" in await driver.do("edit_file", path="a", old="x", new="z")
+    assert "2 places" in await driver.do("edit_file", path="a", old="x", new="z", replace_all=True)
+    assert "+z = 1\n+y = z" in driver.approvals[0].preview
+    assert (tmp_path / "a").read_text() == "z = 1\ny = z\n"

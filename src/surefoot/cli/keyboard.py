@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import select
 import sys
@@ -18,8 +19,26 @@ _QUIET_SECONDS = 0.2
 class Keyboard:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # A read may end in a character.
 
-    def ask(self, question: Text) -> str:
+    def typed(self) -> str:
+        """The keys that have come while it is `muted`. It does not wait for any."""
+        if sys.platform == "win32":
+            import msvcrt
+
+            keys = ""
+            while msvcrt.kbhit():
+                keys += msvcrt.getwch()
+            return keys
+        data = b""
+        with suppress(OSError):  # The terminal may be gone.
+            while select.select([self._descriptor], [], [], 0)[0]:
+                if not (more := os.read(self._descriptor, 65536)):
+                    break
+                data += more
+        return self._decoder.decode(data)
+
+    def ask(self, question: Text, *, strip: bool = True) -> str:
         """One line. Raises `EOFError` at Ctrl-D."""
         line = b""
         try:
@@ -30,7 +49,8 @@ class Keyboard:
                 terminal.console().print()
         if not line.endswith(b"\n"):
             raise EOFError
-        return line.decode(errors="replace").strip()
+        text = line.decode(errors="replace")
+        return text.strip() if strip else text
 
     def drop_typed_ahead(self) -> None:
         """Discard keys until none has come for a moment: they were not meant for the next question."""

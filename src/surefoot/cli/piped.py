@@ -9,8 +9,7 @@ import threading
 
 from surefoot.cli import terminal
 from surefoot.core.errors import ConfigurationError, require
-from surefoot.harness.workspace.decoding import BinaryFileError, detect_encoding
-from surefoot.harness.workspace.editing import plain_line_ends
+from surefoot.harness.workspace.decoding import BinaryFileError, as_text
 
 MAX_BYTES = 10 * 2**20
 
@@ -35,7 +34,6 @@ def piped_text(*, is_needed: bool) -> str:
         f"The piped input is over {MAX_BYTES >> 20} MB. Save it here, and name the file in the task.",
     )
     try:
-        text = data.decode(detect_encoding(data), "replace")
+        return as_text(data)
     except BinaryFileError:
         raise ConfigurationError("The piped input is binary. Convert it to text first.") from None
-    return plain_line_ends(text)

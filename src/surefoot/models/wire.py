@@ -21,6 +21,12 @@ MAX_ARGUMENT_DEPTH = 64
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=dict).encode
 _UNFINISHED_TOKEN = re.compile(r"|t(ru?)?|f(a(ls?)?)?|n(ul?)?|[-.]|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}")
+# Each further candidate makes a short text likelier to be misread.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp1250", "cp1251", "cp932", "euc_jis_2004", "gb18030", "cp949"),
+)
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b" " * 26)
 
 
 class Decoder(ABC):
@@ -161,7 +167,8 @@ def user_content(parts: Sequence[Part]) -> list[Text | Image | Document]:
     content: list[Text | Image | Document] = []
     for part in parts:
         if isinstance(part, Document) and part.data is not None and _is_text(part.media_type):
-            content.append(Text(f"\n\n{part.name}:\n{_decode_text(part.data)}\n\n"))
+            text = part.data.decode(guess_encoding(part.data) or "utf-8", "replace")
+            content.append(Text(f"\n\n{part.name}:\n{text}\n\n"))
         elif isinstance(part, Image | Document) or (isinstance(part, Text) and part.text):
             content.append(part)
     return content
@@ -177,13 +184,15 @@ def _is_text(media_type: str) -> bool:
     return media_type.startswith(("text/", "application/json"))
 
 
-def _decode_text(data: bytes) -> str:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def guess_encoding(data: bytes) -> str | None:
+    """The codec that chardet names for these bytes, or `None` if it finds them binary."""
+    import chardet
+
+    if b"\0" not in data:
+        # Lines of plain ASCII would drown the few that tell, and colour codes would pass for binary.
+        telling = (line for line in data.splitlines(keepends=True) if not line.isascii())
+        data = b"".join(telling).translate(_CONTROLS_TO_SPACES)
+    return chardet.detect(data, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
 
 
 def result_text(result: ToolResult) -> str:

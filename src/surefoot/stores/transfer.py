@@ -68,18 +68,15 @@ async def import_session(store: Store, export: str | bytes, *, session: str | No
 
 def _lines(export: str | bytes) -> list[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
-    text = _decoded(export) if isinstance(export, bytes) else export
+    try:
+        # JSON fixes its encodings, and this is how json.loads reads bytes. PowerShell's ">" writes UTF-16.
+        text = export.decode(json.detect_encoding(export)) if isinstance(export, bytes) else export
+    except UnicodeDecodeError as error:
+        number = len(_LINE_END.split(error.object[: error.start].decode(error.encoding, "replace")))
+        problem = f"it is not {error.encoding.upper()} text, so save the file as UTF-8"
+        raise _bad_line(number, problem) from error
     lines = (line.lstrip("\ufeff").strip() for line in _LINE_END.split(text))
     return [(number, line) for number, line in enumerate(lines, 1) if line]
-
-
-def _decoded(data: bytes) -> str:
-    encoding = json.detect_encoding(data).removesuffix("-sig")  # PowerShell's ">" writes UTF-16.
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        number = len(_LINE_END.split(data[: error.start].decode(encoding, "replace")))
-        raise _bad_line(number, f"it is not {encoding.upper()} text, so save the file as UTF-8") from error
 
 
 def _header(fields: Any) -> tuple[str, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,13 +19,17 @@ from surefoot.core.messages import new_id
 from surefoot.core.money import cost_of, dollars
 from surefoot.core.threads import run_blocking
 from surefoot.harness import Modes
+from surefoot.harness.workspace.changes import last_changes, undo
 
 _KEYS = {
     "Enter": "Send. Alt-Enter adds a line, and pasted lines stay together",
+    "Typing in a turn": "Enter sends it to the model, which sees it at its next step",
     "↑ ↓ Ctrl-R": "Earlier messages",
     "Ctrl-C": "Stop the turn, and keep the conversation",
     "Ctrl-D": "Leave",
 }
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
+_NO_CHANGES = "There are no file edits to {}. What commands change is not recorded."
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +85,42 @@ def _rules(chat: Chat, verb: str = "", number: str = "") -> None:
         terminal.note(f"Dropped: {rule}")
 
 
+def _diff(chat: Chat) -> None:
+    root = chat.assistant.harness.working_directory
+    files = run_blocking(lambda: last_changes(chat, chat.session, root))
+    if not files:
+        terminal.note(_NO_CHANGES.format("show"))
+    for file in files:
+        lines = terminal.visible(file.diff()).expandtabs(4).splitlines()
+        rows = [
+            Text(line, "bold" if number < 2 else _DIFF_STYLES.get(line[:1], ""))
+            for number, line in enumerate(lines)
+        ]
+        terminal.console().print(Text("\n").join(rows))
+
+
+def _undo(chat: Chat) -> None:
+    root = chat.assistant.harness.working_directory
+    outcomes = run_blocking(lambda: undo(chat, chat.session, root))
+    if not outcomes:
+        terminal.note(_NO_CHANGES.format("take back"))
+    for file, problem in outcomes:
+        if problem:
+            terminal.note(
+                f"Left {file.name} alone: {problem}. /diff shows what the model did to it.", "yellow"
+            )
+        else:
+            terminal.note(f"{'Removed' if file.is_new else 'Restored'} {file.name}.")
+
+
+def _compact(chat: Chat) -> None:
+    before, after = chat.compact()
+    if after == before:
+        terminal.note("A summary would be no shorter, so the conversation stays as it is.")
+    else:
+        terminal.note(f"Compacted {before:,} bytes of messages to {after:,}. The stored log stays whole.")
+
+
 def _resume(chat: Chat) -> None:
     require(chat.log().turn.ending is None, "There is no unfinished turn to resume.")
     chat.turn(None)
@@ -110,6 +149,9 @@ _COMMANDS = {
     "/todos": _Command(_todos, "Show the todo list"),
     "/usage": _Command(_usage, "Show steps, tokens and cost"),
     "/rules": _Command(_rules, "Show or drop standing approvals", "[drop N]"),
+    "/diff": _Command(_diff, "Show the last turn's file edits"),
+    "/undo": _Command(_undo, "Take back the last turn's file edits"),
+    "/compact": _Command(_compact, "Replace what the model remembers with a summary"),
     "/resume": _Command(_resume, "Go on with a turn that stopped or failed"),
     "/new": _Command(_new, "Start a new conversation"),
     "/help": _Command(_help, "Show commands and keys"),
@@ -119,11 +161,6 @@ _ALIASES = {"/": "/help", "/quit": "/exit", "/clear": "/new", "/todo": "/todos"}
 COMPLETIONS = {name: command.summary for name, command in _COMMANDS.items()} | dict.fromkeys(
     [*(f"/mode {name}" for name in Modes().names), "/rules drop all"], ""
 )
-
-
-def is_command(line: str) -> bool:
-    """A path such as /etc/hosts begins a message, and so does pasted text of several lines."""
-    return bool(re.fullmatch(r"/[a-z]*( .*)?", line))
 
 
 def run_command(chat: Chat, line: str) -> None:

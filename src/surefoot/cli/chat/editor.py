@@ -1,8 +1,9 @@
-"""The line at which the user types."""
+"""Where the user types: the line between turns, and the one under a turn that is running."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -27,6 +28,48 @@ _STYLE = Style.from_dict(
         "completion-menu.meta.completion": "bg:default ansibrightblack",
     }
 )
+# One key: a terminal's sequence, as for an arrow, or Alt with a key, or a character.
+_KEY = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1bO.|\x1b[\r\n]|\r\n|.", re.DOTALL)
+
+
+def is_command(line: str) -> bool:
+    """A path such as /etc/hosts begins a message, and so does pasted text of several lines."""
+    return bool(re.fullmatch(r"/[a-z]*( .*)?", line))
+
+
+def as_message(line: str) -> str:
+    """A space lets a message begin like a command."""
+    return line.removeprefix(" ") if line.startswith(" /") else line
+
+
+class Typing:
+    """What is typed during a turn. The line editor cannot share the screen with the turn's live area."""
+
+    def __init__(self) -> None:
+        self.text = ""
+
+    def add(self, keys: str) -> str:
+        """Gives what Enter has sent, if anything. Lines that come at once were pasted, and stay together."""
+        sent: list[str] = []
+        for key in _KEY.findall(keys):
+            if key in ("\r", "\n", "\r\n"):
+                sent.append(self.take())
+            elif key in ("\x1b\r", "\x1b\n"):
+                self.text += "\n"
+            elif key in ("\x7f", "\b"):
+                self.text = self.text[:-1]
+            elif key == "\x15":  # Ctrl-U
+                self.text = ""
+            elif key == "\x17":  # Ctrl-W
+                self.text = self.text.rstrip().rpartition(" ")[0]
+                self.text += " " if self.text else ""
+            elif key == "\t" or key[0] >= " ":
+                self.text += key
+        return "\n".join(sent).rstrip()
+
+    def take(self) -> str:
+        text, self.text = self.text, ""
+        return text
 
 
 class Editor:
@@ -45,12 +88,13 @@ class Editor:
             style=_STYLE,
         )
 
-    def read(self, status: str) -> str:
-        """Raises `EOFError` at Ctrl-D. Ctrl-C discards what was typed."""
+    def read(self, status: str, begun: str = "") -> str:
+        """Raises `EOFError` at Ctrl-D. Ctrl-C discards what was typed, and what was `begun` before."""
         while True:
             try:
-                text = self._session.prompt(bottom_toolbar=terminal.one_line(status))
+                text = self._session.prompt(bottom_toolbar=terminal.one_line(status), default=begun)
             except KeyboardInterrupt:
+                begun = ""
                 if not self._session.default_buffer.text:
                     terminal.note("Ctrl-D or /exit leaves the chat.", "dim")
             else:

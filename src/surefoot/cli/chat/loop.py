@@ -8,13 +8,15 @@ from contextlib import closing, contextmanager, suppress
 from rich.text import Text
 
 from surefoot.cli import terminal
-from surefoot.cli.assistant import find_conversation, require_same_folder, working_directory
-from surefoot.cli.chat.commands import COMPLETIONS, is_command, run_command
-from surefoot.cli.chat.editor import Editor
+from surefoot.cli.assistant import find_conversation, require_same_folder
+from surefoot.cli.chat.commands import COMPLETIONS, run_command
+from surefoot.cli.chat.editor import Editor, as_message, is_command
 from surefoot.cli.chat.state import Chat
+from surefoot.cli.folders import working_directory
 from surefoot.cli.keyboard import open_keyboard
 from surefoot.cli.options import AgentOptions
 from surefoot.cli.resuming import resume_command
+from surefoot.cli.settings import with_settings
 from surefoot.cli.storage import default_store
 from surefoot.cli.timeline import counted
 from surefoot.core.conversation import Conversation
@@ -29,6 +31,7 @@ def converse(options: AgentOptions) -> None:
     store = default_store(options.store)
     log = run_blocking(lambda: find_conversation(options, store))
     require_same_folder(log)
+    options = with_settings(options, log.entries)
     with open_keyboard() as keyboard:
         if keyboard is None:
             raise ConfigurationError("The chat needs the terminal. Run it in the foreground.")
@@ -54,11 +57,14 @@ def _take_turns(chat: Chat) -> None:
         with _surviving():
             status = _status(chat)
         with _surviving():
-            line = editor.read(status)
+            if chat.waiting_commands:
+                line = chat.waiting_commands.popleft()
+            else:
+                line = editor.read(status, chat.typing.take())
             if is_command(line):
                 run_command(chat, line)
             elif line:
-                chat.turn(line.removeprefix(" ") if line.startswith(" /") else line)
+                chat.turn(as_message(line))
 
 
 @contextmanager

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
 
+from rich.cells import chop_cells
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
 from surefoot.cli import terminal
+from surefoot.cli.chat.editor import Typing
 from surefoot.cli.chat.markdown import Draft, render
-from surefoot.cli.progress import describe
+from surefoot.cli.progress import CommandOutput, describe
 from surefoot.core import events
 from surefoot.core.result import Result
 from surefoot.core.streaming import Event, RunStream
@@ -25,6 +28,7 @@ from surefoot.harness import TodoItem
 
 _TODO_ROWS = 8
 _OUTPUT_ROWS = 4
+_LIVE_OUTPUT_ROWS = 10
 
 
 def todo_rows(lines: Iterable[str]) -> list[Text]:
@@ -49,7 +53,11 @@ def _command_lines(content: str) -> list[tuple[str, str]]:
 class TurnView:
     """One turn, across its pauses for approval."""
 
-    def __init__(self, todos: Iterable[TodoItem]) -> None:
+    def __init__(self, todos: Iterable[TodoItem], typing: Typing) -> None:
+        self._typing = typing
+        self._output = CommandOutput()
+        self._printed: deque[str] = deque(maxlen=_LIVE_OUTPUT_ROWS)
+        self._output_rows: list[str] = []
         self._console = terminal.console()
         self._lock = threading.Lock()  # The live area is drawn from a thread of its own.
         self._draft = Draft()
@@ -79,6 +87,12 @@ class TurnView:
         if not self.is_spaced:
             self._console.print()
 
+    def echo(self, line: str, remark: str) -> None:
+        """Keep on the screen a line that was sent during the turn."""
+        self._print(
+            Text.assemble(("› ", "bold cyan"), (terminal.inert(line), "bold"), (f"  ({remark})", "dim"))
+        )
+
     def _keep_todos(self) -> None:
         """The live list goes away with the live area, so one that has changed is printed for good."""
         if self._has_new_todos and self._todos:
@@ -87,7 +101,14 @@ class TurnView:
             self.is_spaced = True
         self._has_new_todos = False
 
+    def _follow_output(self, event: Event) -> None:
+        self._printed += self._output.take(event)
+        if isinstance(event, events.ToolFinished | events.StepStarted):
+            self._printed.clear()
+        self._output_rows = [*self._printed, *self._output.unfinished][-_LIVE_OUTPUT_ROWS:]
+
     def _apply(self, event: Event) -> None:
+        self._follow_output(event)
         match event:
             case events.TextDelta(text):
                 with self._lock:
@@ -149,10 +170,19 @@ class TurnView:
         assert isinstance(status, Text)
         gap = [] if self.is_spaced else [Text()]
         reply = [*self._drawn[1], Text()] if self._drawn[1] else []
-        rows = [row.copy() for row in (*gap, *reply, *self._todo_panel(), status)][-max(height - 2, 1) :]
+        output = [Text(row, "dim") for row in self._output_rows]
+        parts = (*output, *gap, *reply, *self._todo_panel(), status, *self._typed_row(width))
+        rows = [row.copy() for row in parts][-max(height - 2, 1) :]
         for row in rows:
             row.truncate(width, overflow="ellipsis")
         return Group(*rows)
+
+    def _typed_row(self, width: int) -> list[Text]:
+        if not (typed := self._typing.text):
+            return []
+        row = terminal.inert(typed[-width:].replace("\n", " ").expandtabs(1))
+        end = chop_cells(row[::-1], max(width - 3, 2))[0][::-1]
+        return [Text.assemble(("› ", "bold cyan"), (end, "bold"), (" ", "reverse"))]
 
     def _todo_panel(self) -> list[Text]:
         rows = self._todos

@@ -34,8 +34,12 @@ class BeginnerWorkspace(Workspace):
     def __init__(self, root: Path, *, look_first: bool) -> None:
         super().__init__(root, page_length=4000)
         self._look_first = look_first
-        functions = (partial(self.search_files, path="."), self.read_file, self.list_files)
-        self.tools = [tool(function, read_only=True) for function in functions]
+        search = partial(self.search_files, path=".", regex=False)
+        self.tools = [
+            tool(search, description="Find the lines in files that contain some text.", read_only=True),
+            tool(self.read_file, read_only=True),
+            tool(self.list_files, read_only=True),
+        ]
 
     def prepare(self, context: Context, request: Request) -> Request:
         question = context.prompt.text

@@ -1,4 +1,4 @@
-"""Reads text files as people save them."""
+"""Reads text files as people save them. Which encoding a file has is for chardet to say."""
 
 from __future__ import annotations
 
@@ -6,19 +6,15 @@ import codecs
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from surefoot.harness.workspace.confine import open_regular
+from surefoot.models.wire import guess_encoding
 
-_SAMPLE_SIZE = 8192
 _PIECE_LENGTH = 65_536
-# UTF-32 first, as its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_BLOCK_SIZE = 8192
+_MAX_BLOCKS = 1280  # 10 MB, so that a file that can be edited is sampled to its end.
+_SAMPLE_SIZE = 65_536
 # Tabs, line ends, page breaks, backspaces and colour codes do occur in text.
 _CONTROLS = frozenset(map(chr, range(32))) - frozenset("\t\n\r\f\v\b\x1b")
 
@@ -32,70 +28,60 @@ def read_text(path: Path) -> str:
     return "".join(piece for _, piece in read_lines(path))
 
 
+def as_text(data: bytes) -> str:
+    """What `read_text` would give for a file of these bytes."""
+    return plain_line_ends(data.decode(detect_encoding(data), "replace"))
+
+
+def plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line with its number. To bound memory, a very long line comes in pieces that share a number."""
     with open_regular(path) as file:
-        encoding = detect_encoding(file.read(_SAMPLE_SIZE))
+        encoding = _encoding_of(file)
         file.seek(0)
-        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-        with io.TextIOWrapper(file, encoding, errors) as text:
+        with io.TextIOWrapper(file, encoding, "replace") as text:
             number = 1
             while piece := text.readline(_PIECE_LENGTH):
-                yield number, piece if piece.isascii() else mend(piece)
+                yield number, piece
                 number += piece[-1] == "\n"
 
 
-def detect_encoding(sample: bytes) -> str:
-    """The encoding of a file that starts with these bytes. Raises `BinaryFileError`."""
-    encoding = next((name for mark, name in _MARKS if sample.startswith(mark)), None)
-    encoding = encoding or (_unmarked_utf16(sample) if b"\0" in sample else _utf8_or_windows(sample))
-    text = _decode(sample, encoding)
-    controls = sum(map(text.count, _CONTROLS))
-    if "\0" in text or controls > 1 + len(text) // 20 or sample.startswith(b"%PDF-"):
+def detect_encoding(data: bytes) -> str:
+    """The encoding of a file of these bytes. Raises `BinaryFileError`."""
+    return _encoding_of(io.BytesIO(data))
+
+
+def exact_encoding(data: bytes) -> str:
+    """The same, named so that decoding and encoding again keeps the byte order and the mark."""
+    encoding = detect_encoding(data)
+    if encoding in ("utf-16", "utf-32"):
+        return encoding + ("-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be")
+    return encoding.removesuffix("-sig")
+
+
+def _encoding_of(file: BinaryIO) -> str:
+    sample = _sample(file)
+    encoding = guess_encoding(sample)
+    if encoding is None or _is_binary(sample[:_BLOCK_SIZE].decode(encoding, "replace")):
         raise BinaryFileError("The file is binary, not text.")
     return encoding
 
 
-def exact_encoding(data: bytes) -> str:
-    """The encoding of a whole file, named so that it keeps the byte order and the mark."""
-    encoding = detect_encoding(data[:_SAMPLE_SIZE])
-    if encoding in ("utf-16", "utf-32"):
-        return encoding + ("-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be")
-    # The line end keeps a last accent from passing for a character that was cut.
-    return _utf8_or_windows(data + b"\n") if encoding == "utf-8" else encoding.removesuffix("-sig")
+def _sample(file: BinaryIO) -> bytes:
+    """The start of the file, and later blocks that are not plain ASCII: the first accent may come late."""
+    sample = previous = file.read(_BLOCK_SIZE)
+    for _ in range(_MAX_BLOCKS):
+        if len(sample) >= _SAMPLE_SIZE or not (block := file.read(_BLOCK_SIZE)):
+            break
+        if not (block.isascii() and previous.isascii()):  # A character may end in the next block.
+            sample += block
+        previous = block
+    return sample
 
 
-def _decode(sample: bytes, encoding: str) -> str:
-    # Incrementally, as the sample may end in the middle of a character.
-    return codecs.getincrementaldecoder(encoding)("replace").decode(sample)
-
-
-def _utf8_or_windows(sample: bytes) -> str:
-    text = _decode(sample, "utf-8")
-    invalid = text.count("\ufffd") - sample.count("\ufffd".encode())
-    valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
-    return "cp1252" if invalid > valid else "utf-8"
-
-
-def _unmarked_utf16(sample: bytes) -> str:
-    """Almost any bytes decode as UTF-16, so the result must also look like text. If not, "utf-8"."""
-    best, most_plain = "utf-8", 0
-    for encoding in ("utf-16-le", "utf-16-be"):
-        text = _decode(sample, encoding)
-        plain = sum(c < "\x7f" and c not in _CONTROLS for c in text)
-        is_prose = ("\n" in text or " " in text) and "".join(text.split()).isprintable()
-        if plain > most_plain and "\ufffd" not in text and (is_prose or plain > len(text) / 2):
-            best, most_plain = encoding, plain
-    return best
-
-
-def mend(piece: str) -> str:
-    """Read bytes that are not UTF-8 as Windows-1252: the first accent may come long after the sample."""
-    try:
-        piece.encode()
-    except UnicodeEncodeError:
-        return "".join(
-            bytes([ord(c) - 0xDC00]).decode("cp1252", "replace") if "\udc80" <= c <= "\udcff" else c
-            for c in piece
-        )
-    return piece
+def _is_binary(start: str) -> bool:
+    controls = sum(map(start.count, _CONTROLS))
+    return "\0" in start or controls > 1 + len(start) // 20 or start.startswith("%PDF-")

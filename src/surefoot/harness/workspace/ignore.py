@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from surefoot.harness.workspace.decoding import read_text
+from surefoot.harness.workspace.confine import as_stored
+from surefoot.harness.workspace.decoding import as_text, read_text
 
 # pathspec also matches whatever lies under a match, so "!docs" would bring back "docs/secret.key". Ending
 # both pattern and path with a name that no file can have makes a pattern match the path itself only.
 _END = "/\0"
 _CLASSES = {"alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "digit": "0-9", "lower": "a-z", "upper": "A-Z"}
 _CLASSES |= {"xdigit": "0-9a-fA-F", "space": " \t", "blank": " \t"}
+# The last two count where .git leads to a folder in the workspace.
+_RULE_FILES = (".gitignore", "exclude", "commondir")
+_Reader = Callable[[Path], list[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,20 +32,26 @@ class _Rule:
     offset: int | None
 
 
-class IgnoreRules:
-    """The rules in force for the entries of one folder."""
+def _lines(path: Path) -> list[str]:
+    with suppress(OSError, ValueError):
+        return read_text(path).split("\n")
+    return []
 
-    def __init__(self, folder: Path, inherited: tuple[_Rule, ...] = ()) -> None:
-        self.folder = folder
+
+class IgnoreRules:
+    """The rules in force for the entries of one folder. `read` gives the lines of a file of rules."""
+
+    def __init__(self, folder: Path, inherited: tuple[_Rule, ...] = (), read: _Reader = _lines) -> None:
+        self.folder, self._read = folder, read
         self._prefix = folder.as_posix().rstrip("/") + "/"
-        lines = _lines(_exclude_file(folder)) + _lines(folder / ".gitignore")
+        lines = read(_exclude_file(folder, read)) + read(folder / ".gitignore")
         self._rules = inherited + tuple(filter(None, (_parse(line, len(self._prefix)) for line in lines)))
 
     @classmethod
-    def at_root(cls, root: Path) -> IgnoreRules:
+    def at_root(cls, root: Path, read: _Reader = _lines) -> IgnoreRules:
         """The rules for `root`, with those of the folders above it in its repository."""
         top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
-        rules, root_is_ignored = cls(top), False
+        rules, root_is_ignored = cls(top, (), read), False
         for name in root.relative_to(top).parts:
             root_is_ignored |= rules.ignores(name, is_folder=True)
             inherited = rules._rules
@@ -50,12 +61,12 @@ class IgnoreRules:
                 inherited = tuple(
                     rule for rule in inherited if not _matches(rule, anything + _END, "\1" + _END)
                 )
-            rules = cls(rules.folder / name, inherited)
+            rules = cls(rules.folder / name, inherited, read)
         return rules
 
     def inside(self, name: str) -> IgnoreRules:
         """The rules for a subfolder."""
-        return IgnoreRules(self.folder / name, self._rules)
+        return IgnoreRules(self.folder / name, self._rules, self._read)
 
     def ignores(self, name: str, *, is_folder: bool) -> bool:
         """Whether this entry of the folder is ignored. The last rule that matches decides."""
@@ -79,6 +90,35 @@ class IgnoreRules:
                 return None
             rules = rules.inside(name)
         return rules
+
+
+def would_uncover(root: Path, file: Path, data: bytes) -> bool:
+    """Whether writing `data` to `file`, a real path, would show something that exists and is hidden now."""
+    name = file.name.casefold()
+    if name not in _RULE_FILES:
+        return False
+
+    def read(path: Path) -> list[str]:
+        if path.name != name or Path(os.path.realpath(path.parent)) != folder:
+            return _lines(path)
+        with suppress(ValueError):
+            return as_text(data).split("\n")
+        return []
+
+    folder = as_stored(root, file.parent)
+    waiting = [(IgnoreRules.at_root(root), IgnoreRules.at_root(root, read))]
+    while waiting:
+        now, then = waiting.pop()
+        with suppress(OSError), os.scandir(now.folder) as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if then.ignores(entry.name, is_folder=is_folder):
+                    continue
+                if now.ignores(entry.name, is_folder=is_folder):
+                    return True
+                if is_folder:
+                    waiting.append((now.inside(entry.name), then.inside(entry.name)))
+    return False
 
 
 def _matches(rule: _Rule, path: str, name: str) -> bool:
@@ -119,16 +159,10 @@ def _without_backtracking(regex: re.Pattern[str]) -> re.Pattern[str]:
     return re.compile(first + "".join(middle) + star + parts[-1])
 
 
-def _exclude_file(folder: Path) -> Path:
+def _exclude_file(folder: Path, read: _Reader) -> Path:
     git = folder / ".git"
     # In a worktree or submodule, .git is a file that names the real folder.
-    for pointer in _lines(git)[:1]:
+    for pointer in read(git)[:1]:
         git = folder / pointer.removeprefix("gitdir:").strip()
-        git = git.joinpath(*_lines(git / "commondir")[:1])
+        git = git.joinpath(*read(git / "commondir")[:1])
     return git / "info" / "exclude"
-
-
-def _lines(path: Path) -> list[str]:
-    with suppress(OSError, ValueError):
-        return read_text(path).split("\n")
-    return []

@@ -1,8 +1,9 @@
-"""Plain-text search that falls back to the query's words."""
+"""Searches for plain text, falling back to the query's words, or for a regular expression."""
 
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from bisect import bisect_left
 from collections import Counter
@@ -17,6 +18,8 @@ _MAX_NEAR_HITS = 12
 _MAX_NAMES = 10
 _MAX_WORDS = 8
 _HIT_LENGTH = 240
+_MATCH_SECONDS = 2.0
+_MAX_REPEATS = 100_000
 
 
 class Search:
@@ -71,6 +74,62 @@ class Search:
         return list(islice((line for found in ranked for line in self._near[found]), _MAX_NEAR_HITS))
 
 
+class PatternSearch(Search):
+    """Matches a regular expression against each line. The standard `re` could not be stopped."""
+
+    def __init__(self, query: str) -> None:
+        import regex
+
+        super().__init__(query)
+        if _repeats(query) > _MAX_REPEATS:
+            raise ValueError("The counts in {} are too large. Use smaller ones, or + and *.")
+        try:
+            self._pattern = regex.compile(query, regex.IGNORECASE)
+        except (regex.error, RecursionError) as error:
+            raise ValueError(
+                f"query is not a valid regular expression: {error}. Mend it, or search without regex."
+            ) from None
+
+    def add_name(self, name: str) -> None:
+        if len(self.names) < _MAX_NAMES and self._find(name, 0, name) is not None:
+            self.names.append(name)
+
+    def add_lines(self, name: str, pieces: Iterable[tuple[int, str]]) -> None:
+        overlap, last_hit = "", 0
+        for number, piece in pieces:
+            if number != last_hit:
+                text = overlap + piece.removesuffix("\n")
+                # Starting at 1 keeps ^ from matching in the middle of a long line.
+                position = self._find(text, 1 if overlap else 0, f"{name}:{number}")
+                if position is not None:
+                    self.hits.append(f"{name}:{number}: {_excerpt(text, position)}")
+                    self.places[self.hits[-1]], last_hit = (name, number), number
+                    if self.is_full:
+                        return
+            overlap = "" if piece[-1] == "\n" else piece[-2 * MAX_QUERY_LENGTH :]
+
+    def _find(self, text: str, start: int, place: str) -> int | None:
+        try:
+            match = self._pattern.search(text, start, concurrent=True, timeout=_MATCH_SECONDS)
+        except (TimeoutError, MemoryError):
+            raise ValueError(
+                f"The regular expression takes too long at {place}. Simplify it: avoid a repeat in a repeat."
+            ) from None
+        return match.start() if match else None
+
+
+def _repeats(pattern: str) -> int:
+    """A bound on how far counts such as {1000} unroll. That happens on compiling, which has no timeout."""
+    of_groups, of_others = 1, 1
+    for before, digits in re.findall(r"(?=(.)\{(\d+))", "".join(pattern.split())):
+        # After a comment, which (?x) allows, there is no telling what a count belongs to.
+        if before in ")}" or ("#" in pattern and "(?" in pattern):
+            of_groups *= max(1, int(digits))
+        else:
+            of_others = max(of_others, int(digits))
+    return of_groups * of_others
+
+
 def _fold(text: str) -> str:
     """Evens out case, composed accents and no-break spaces."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
@@ -83,6 +142,14 @@ def _around(needle: str, text: str, folded: str) -> str:
     position = start = folded.find(needle)
     if len(folded) != len(text):  # Folding moved the characters, as it does with "ß".
         start = bisect_left(range(len(text)), position, key=lambda end: len(_fold(text[:end])))
-    start = max(0, start - _HIT_LENGTH // 3)
+    return _excerpt(text, start)
+
+
+def _excerpt(text: str, position: int) -> str:
+    if len(text) <= _HIT_LENGTH:
+        return text.strip()
+    start = max(0, position - _HIT_LENGTH // 3)
     end = start + _HIT_LENGTH
-    return "…" * (start > 0) + text[start:end].strip() + "…" * (end < len(text.rstrip()))
+    before = "…" if start > 0 else ""
+    after = "…" if end < len(text.rstrip()) else ""
+    return before + text[start:end].strip() + after

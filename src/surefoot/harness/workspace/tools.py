@@ -13,7 +13,7 @@ from surefoot.harness.workspace.commands import CommandRunner, Shell
 from surefoot.harness.workspace.confine import confine, errors_named, real_folder, shown
 from surefoot.harness.workspace.decoding import BinaryFileError, read_lines
 from surefoot.harness.workspace.sandbox import Jail, Sandbox
-from surefoot.harness.workspace.search import MAX_HITS, MAX_QUERY_LENGTH, Search
+from surefoot.harness.workspace.search import MAX_HITS, MAX_QUERY_LENGTH, PatternSearch, Search
 from surefoot.harness.workspace.tree import Tree
 from surefoot.harness.workspace.writer import Writer
 
@@ -101,11 +101,12 @@ class Workspace:
         except BinaryFileError:
             raise BinaryFileError(f"{name} is a binary file. Only text files can be read.") from None
 
-    def search_files(self, query: str, path: str = ".") -> str:
-        """Find the lines in files that contain some text."""
+    def search_files(self, query: str, path: str = ".", regex: bool = False) -> str:
+        """Find the lines in files that contain some text, or with regex match a regular expression."""
         if not query.strip() or len(query) > MAX_QUERY_LENGTH:
             raise ValueError(f"query must be a few words to look for, at most {MAX_QUERY_LENGTH} characters.")
-        tree, search = Tree(self.root), Search(query)
+        tree = Tree(self.root)
+        search = PatternSearch(query) if regex else Search(query)
         start = tree.find(path)
         deadline, skipped = monotonic() + _SEARCH_SECONDS, 0
         for entry, is_folder in tree.walk(start) if start.is_dir() else [(start, False)]:
