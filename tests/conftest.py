@@ -18,8 +18,8 @@ def pytest_configure():
 
 
 @pytest.fixture(autouse=True)
-def isolated_environment(monkeypatch, tmp_path_factory):
-    """No test may see a provider's key or URL, or touch the user's conversations and settings."""
+def isolated_environment(request, monkeypatch, tmp_path_factory):
+    """No test may see a provider's key or URL, or touch the user's conversations, settings and skills."""
     for name in list(os.environ):
         if re.search(
             r"API_KEY|BASE_URL|^(OPENAI|AZURE_OPENAI|ANTHROPIC|OLLAMA|OTEL|SEARXNG|TEMPORAL)_", name
@@ -27,6 +27,9 @@ def isolated_environment(monkeypatch, tmp_path_factory):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SUREFOOT_DATA_DIR", str(tmp_path_factory.mktemp("data")))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "no-settings"))
+    if not request.node.get_closest_marker("live"):  # Those keep their models in the user's cache.
+        (home := tmp_path_factory.getbasetemp() / "home").mkdir(exist_ok=True)
+        monkeypatch.setenv("HOME", str(home))
 
 
 @pytest.fixture

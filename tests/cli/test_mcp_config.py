@@ -56,7 +56,7 @@ def entry(**fields):
         (entry(command="x", args="-y"), "list of strings"),
         (entry(command="x", disabled="false"), "without quotes"),
         (entry(command="x", type="http"), 'needs a "url"'),
-        (entry(url="http://127.0.0.1/", type="sse"), "streamable HTTP"),
+        (entry(url="http://127.0.0.1/", type="pigeon"), "has the type"),
         (entry(command="${UNSET}"), "needs the variable UNSET"),
         (entry(command="${input:key}"), "only an editor"),
     ],

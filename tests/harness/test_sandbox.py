@@ -111,6 +111,7 @@ async def test_options_open_paths_and_the_network(root):
     reading = shell(root, Sandbox(read=["~/data", ".env"]))
     assert await reading("cat ~/data/a .env") == f"openCANARY\n{OK}"
     assert "Read-only" in await reading("touch ~/data/b")
+    assert "built" not in await shell(root, Sandbox(hide=[".venv"]))("cat .venv/a")
     assert await shell(root, Sandbox(write=["~/data"]))("touch ~/data/b") == OK
 
 

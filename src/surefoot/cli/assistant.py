@@ -150,13 +150,13 @@ def _sandbox(options: AgentOptions, folder: Path) -> Sandbox | bool:
         opened = {"sandbox_read", "sandbox_write", "sandbox_network"} & options.given.keys()
         require(not opened, "--sandbox-read, --sandbox-write and --sandbox-network go with --sandbox.")
         return False
-    write = options.sandbox_write or []
-    writable = [folder, *((folder / Path(path).expanduser()).resolve() for path in write)]
-    # A command that could change these could grant itself anything for the next run.
-    own = [path.resolve() for path in (data_folder(), user_file().parent) if path.exists()]
-    guarded = [path for path in own if any(map(path.is_relative_to, writable))]
+    # They hold conversations, tokens, and what the user has agreed to.
+    own = [path for path in (data_folder().resolve(), user_file().parent.resolve()) if path.exists()]
     return Sandbox(
-        read=[*(options.sandbox_read or ()), *guarded], write=write, network=options.sandbox_network
+        read=options.sandbox_read or (),
+        write=options.sandbox_write or (),
+        hide=[path for path in own if not folder.is_relative_to(path)],
+        network=options.sandbox_network,
     )
 
 

@@ -54,15 +54,17 @@ class Sandbox:
     """What commands may reach besides the workspace: further paths to `read` or `write`, and the `network`.
 
     A path in `read` that lies in the workspace becomes read-only, and is readable even if git ignores it.
+    `hide` takes further paths away.
     """
 
     read: Sequence[str | os.PathLike[str]] = ()
     write: Sequence[str | os.PathLike[str]] = ()
+    hide: Sequence[str | os.PathLike[str]] = ()
     network: bool = False
 
     def __post_init__(self) -> None:
         require_flag("network", self.network)
-        for option, paths in (("read", self.read), ("write", self.write)):
+        for option, paths in (("read", self.read), ("write", self.write), ("hide", self.hide)):
             require(isinstance(paths, list | tuple), f'{option} takes a list, as in {option}=["~/data"].')
 
 
@@ -92,6 +94,10 @@ class Jail:
         self._program, self._root, self._network = os.path.abspath(program or ""), root, options.network
         self._read = [_existing(root, path) for path in options.read]
         self._write = [_existing(root, path) for path in options.write]
+        self._hide = [_existing(root, path) for path in options.hide]
+        require(
+            not any(map(root.is_relative_to, self._hide)), "The sandbox cannot hide the workspace itself."
+        )
         self._made_inside: dict[Path, int] = {}  # With when each last changed: the user may fill one later.
         self._scratch = tempfile.mkdtemp(prefix="surefoot-")
         weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
@@ -146,7 +152,7 @@ class Jail:
             readable.append(Path("/etc/resolv.conf").resolve())
         mounts = dict.fromkeys(readable, "--ro-bind-try")
         # A mount cannot be renamed, so a command cannot move a hidden file out from under its rule.
-        pinned = self._above([*survey.hidden, *survey.repositories, *self._read, *self._write])
+        pinned = self._above([*survey.hidden, *survey.repositories, *self._read, *self._write, *self._hide])
         for path in [*pinned, *survey.repositories]:
             if not any(path.is_relative_to(kept) for kept in self._read if kept.is_relative_to(self._root)):
                 mounts[path] = bind
@@ -154,7 +160,7 @@ class Jail:
         mounts |= dict.fromkeys(self._settings(survey), "--ro-bind")
         for path in sorted(mounts):
             words += [mounts[path], str(path), str(path)]
-        for path in survey.hidden:
+        for path in sorted({*survey.hidden, *self._hide}, reverse=True):  # What is inside comes first.
             words += _covering(path)
         for home in _homes():
             words += ["--remount-ro", str(home)] if home.is_dir() and home not in mounts else []
@@ -224,7 +230,7 @@ def _toolchains(emptied: Sequence[Path]) -> Iterator[Path]:
 
 def _existing(root: Path, path: str | os.PathLike[str]) -> Path:
     real = Path(os.path.realpath(root / os.path.expanduser(path)))
-    require(os.path.exists(real), f"The sandbox cannot open {os.fspath(path)!r}, which does not exist.")
+    require(os.path.exists(real), f"The sandbox was given {os.fspath(path)!r}, which does not exist.")
     return real
 
 
