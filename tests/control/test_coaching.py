@@ -87,7 +87,8 @@ def choices(request):
 async def test_a_lookup_takes_two_calls_when_the_model_chooses(serve, native):
     server = serve(using("get_port", host_id="H-7"), choice(answer="It is 8443."))
     result = await choosing(server, native).run("Port of H-7?")
-    assert (result.status, result.text, result.interventions) == ("answered", "It is 8443.", [])
+    assert (result.status, result.text) == ("answered", "It is 8443.")
+    assert [item.kind for item in result.interventions] == ([] if native else ["prompted_tools"])
     assert [choices(request) for request in server.requests] == [{"calls", "answer", "question"}] * 2
     assert not any("tools" in request for request in server.requests)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from surefoot.control.markup import defuse
 from surefoot.control.synthesis import restated
+from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, Text, ToolCall, ToolResult
 from surefoot.core.model import Profile, Request, ToolSpec
 
@@ -105,3 +106,11 @@ def _calls(calls: Sequence[ToolCall]) -> str:
 def _result(result: ToolResult) -> str:
     # No tags around it, as small models copy those into their next reply.
     return defuse(f"Result of {result.name}:\n{result.content}")
+
+
+def prompted_notice(request: Request) -> Intervention | None:
+    """It is given once, as a turn opens."""
+    opens_a_turn = any(last.role == "user" and last.origin is None for last in request.messages[-1:])
+    if request.tools and opens_a_turn:
+        return Intervention("prompted_tools", "no native tools, so they are described in the prompt")
+    return None

@@ -12,7 +12,7 @@ from surefoot.control.decision import LONGEST_CONFIRMATION, RUNAWAY, questioned_
 from surefoot.control.markup import Delta, Sanitizer, SanitizerStream, tags_in
 from surefoot.control.mending import RECOVERED, Background, mend, rebuilt, without_leftover_space
 from surefoot.control.progress import Following
-from surefoot.control.prompted import add_as_prose, with_prompted_tools
+from surefoot.control.prompted import add_as_prose, prompted_notice, with_prompted_tools
 from surefoot.core.errors import ToolCallingUnsupported
 from surefoot.core.events import Intervention, ReasoningDelta, Retraction, TextDelta
 from surefoot.core.messages import Message, ToolCall
@@ -79,10 +79,8 @@ class Repair(ModelWrapper):
             sent, history = request, self._history.of(request.messages)
             if is_prompted:
                 sent = with_prompted_tools(request, self.model.profile, history.prose())
-                if request.tools and _opens_a_turn(request):
-                    yield Intervention(
-                        "prompted_tools", "no native tools, so they are described in the prompt"
-                    )
+                if notice := prompted_notice(request):
+                    yield notice
             background = Background(
                 tools=self._tools(),
                 has_native_calls=history.has_native_calls and not is_prompted,
@@ -186,10 +184,6 @@ def _with_unlisted(request: Request, tools: Mapping[str, Tool]) -> Request:
     return replace(
         request, tools=(*request.tools, *(t.spec for name, t in tools.items() if name not in listed))
     )
-
-
-def _opens_a_turn(request: Request) -> bool:
-    return any(last.role == "user" and last.origin is None for last in request.messages[-1:])
 
 
 class _Unchanged:

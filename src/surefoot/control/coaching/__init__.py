@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from surefoot.control.coaching.afresh import Afresh
 from surefoot.control.coaching.choosing import Choosing
+from surefoot.control.prompted import prompted_notice
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Profile, Request, Usage
 from surefoot.core.money import total
 from surefoot.core.tools import Tool
@@ -38,6 +39,8 @@ class Coached(ModelWrapper):
     async def _coach(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         profile = self.model.profile
         step = (Afresh if profile.coached == "afresh" else Choosing)(request, profile, self._tools())
+        if not profile.native_tools and (notice := prompted_notice(request)):
+            yield notice
         usage, costs = None, []
         while True:  # Each round rules a choice out, and the last has no tools.
             asked, reader = step.ask()
