@@ -74,11 +74,12 @@ def test_files_read_as_people_save_them(root, encoding, newline):
         ("x = 1\n" * 1500 + "# Привет, мир\n", "cp1251"),
         ("item,price\nTea,£5\nCake,£12\n", "cp1252"),
         ("a\x01b\n", "utf-8"),
+        ("上午不在", "utf-16"),
         ("\x1b[31mred\x1b[0m\n", "utf-8"),
         ("a" * 8191 + "é😀", "utf-8"),
         ("a" * 9000 + "crème €", "cp1252"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_harder_encodings(root, text, encoding):
     write(root, {"a": text.encode(encoding)})

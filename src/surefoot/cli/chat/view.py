@@ -1,4 +1,4 @@
-"""Draws a turn as it happens.
+"""Draws a turn as it happens, with the model's Markdown rendered.
 
 A terminal cannot take back what has scrolled away. So a reply that may yet be retracted stays in a live
 area no taller than the screen, which shows its end, and is printed whole once it stands.
@@ -6,20 +6,26 @@ area no taller than the screen, which shows its end, and is printed whole once i
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
 
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich import markdown
 from rich.cells import chop_cells
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.live import Live
 from rich.spinner import Spinner
+from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 
 from surefoot.cli import terminal
 from surefoot.cli.chat.editor import Typing
-from surefoot.cli.chat.markdown import Draft, render
 from surefoot.cli.progress import CommandOutput, describe
 from surefoot.core import events
 from surefoot.core.result import Result
@@ -29,6 +35,108 @@ from surefoot.harness import TodoItem
 _TODO_ROWS = 8
 _OUTPUT_ROWS = 4
 _LIVE_OUTPUT_ROWS = 10
+
+_MAX_LENGTH = 100_000
+_MAX_NESTING = 12  # Deeper, there is no room left on a line, and at 20 the parser drops text.
+_FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)\n", re.MULTILINE)
+# With HTML, images and references on, rich would leave out `List<T>`, addresses and definitions.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_PARSER.disable(["image", "reference"])
+
+
+class _Heading(markdown.Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = str(self.text).rstrip()
+        yield Syntax(code, self.lexer_name, theme=self.theme, word_wrap=True, padding=(0, 0, 0, 2))
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class _Markdown(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+        "table_open": _Table,
+    }
+
+
+def _render(text: str, console: Console) -> list[Text]:
+    """The rows of the text, each no wider than the console. Nothing reaches it as a code, or is hidden."""
+    rows = [
+        Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        for line in console.render_lines(_renderable(terminal.inert(text)), pad=False)
+    ]
+    for row in rows:
+        row.rstrip()
+    return rows[next((index for index, row in enumerate(rows) if row), len(rows)) :]
+
+
+def _renderable(text: str) -> RenderableType:
+    tokens = _PARSER.parse(text) if len(text) <= _MAX_LENGTH else []
+    if not tokens or max(token.level for token in tokens) > _MAX_NESTING:
+        return Text(text, overflow="fold")
+    for token in _walk(tokens):
+        token.content = terminal.inert(token.content)  # Again, as entities and addresses have been decoded.
+        if token.type == "softbreak":
+            token.type = "hardbreak"
+    page = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    page.parsed = tokens
+    return page
+
+
+def _walk(tokens: list[Token]) -> Iterator[Token]:
+    for token in tokens:
+        yield token
+        yield from _walk(token.children or [])
+
+
+class _Draft:
+    """A reply as it streams. Its end can be had at a cost that does not grow with its length."""
+
+    def __init__(self) -> None:
+        self._passed: list[str] = []  # What has left the window.
+        self._window = ""
+        self._fence = ""  # The line that opened the code block in which the window begins.
+
+    def add(self, text: str) -> None:
+        self._window += text
+
+    def retract(self, length: int) -> None:
+        if length > len(self._window):
+            self._passed, self._window, self._fence = [], self.text, ""
+        self._window = self._window[: max(0, len(self._window) - length)]
+
+    @property
+    def text(self) -> str:
+        return "".join([*self._passed, self._window])
+
+    def end(self, *, lines: int, length: int) -> str:
+        """At most so many lines and characters, as Markdown that stands on its own."""
+        window = self._window
+        kept = "\n".join(window[-length:].split("\n")[-lines:])
+        if gone := window[: len(window) - len(kept)]:
+            for match in _FENCE.finditer(gone):
+                if not self._fence:
+                    self._fence = "" if "`" in match[2] else match[1] + match[2][:40] + "\n"
+                elif not match[2].strip() and match[1].startswith(re.split("[^`~]", self._fence)[0]):
+                    self._fence = ""
+            self._passed.append(gone)
+            self._window = kept
+        return self._fence + kept
 
 
 def todo_rows(lines: Iterable[str]) -> list[Text]:
@@ -60,7 +168,7 @@ class TurnView:
         self._output_rows: list[str] = []
         self._console = terminal.console()
         self._lock = threading.Lock()  # The live area is drawn from a thread of its own.
-        self._draft = Draft()
+        self._draft = _Draft()
         self._drawn: tuple[object, list[Text]] = None, []
         self._todos = todo_rows(str(item) for item in todos if not item.done)
         self._has_new_todos = False
@@ -150,8 +258,8 @@ class TurnView:
 
     def _settle(self) -> None:
         with self._lock:
-            text, self._draft = self._draft.text, Draft()
-        if rows := render(text, self._console) if text.strip() else []:
+            text, self._draft = self._draft.text, _Draft()
+        if rows := _render(text, self._console) if text.strip() else []:
             self.space()
             self._console.print(Text("\n").join([*rows, Text()]))
             self.is_spaced = True
@@ -161,7 +269,7 @@ class TurnView:
         with self._lock:
             end = self._draft.end(lines=2 * height, length=width * height)
         if self._drawn[0] != (end, width):
-            self._drawn = (end, width), render(end, self._console)
+            self._drawn = (end, width), _render(end, self._console)
         seconds = time.monotonic() - self._since
         self._spinner.text = Text(
             terminal.one_line(f"{self._activity} · {seconds:.0f} s · Ctrl-C stops"), "dim"

@@ -141,6 +141,6 @@ async def undo(agent: HasStore, session: str, root: Path) -> list[tuple[ChangedF
         ids = [change["id"] for file in restored for change in file.changes]
         await agent.store.post(session, Entry(_UNDO, {"ids": ids}))
         names = ", ".join(file.name for file in restored)
-        note = Message.harness(f"Before that message, the user took back your latest changes to: {names}.")
+        note = Message.harness(f"The user took back your latest changes to: {names}.")
         await agent.store.post(session, Entry("message", records.dump_message(note)))
     return outcomes
