@@ -17,8 +17,8 @@ from surefoot.core.events import TextDelta
 from surefoot.core.messages import Message
 from surefoot.core.model import Request, ToolSpec, complete
 from surefoot.models.local import Local
-from surefoot.models.local.server import usable_cores
 from surefoot.models.local.source import DEFAULT, FALLBACK, choose_gguf
+from surefoot.models.local.worker import usable_cores
 from tests.models.test_local_support import LETTERS, LLAMA3_ROPE, TinyLlama, answers, ask, serve_hub
 
 DEFAULT_REPO = DEFAULT.partition(":")[0]

@@ -5,7 +5,7 @@ import pytest
 from surefoot.core.errors import ConfigurationError, ToolCallingUnsupported
 from surefoot.core.model import Settings, ToolSpec
 from surefoot.models import Anthropic, OpenAIChat, OpenAIResponses, resolve_model
-from surefoot.models.presets import PRESETS
+from surefoot.models.providers import PRESETS
 from tests.models.providers import OK, READ, ask, chat, connect
 from tests.support.server import Raw
 

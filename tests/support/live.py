@@ -12,8 +12,8 @@ import httpx2
 
 from surefoot.models.local.cache import Cache
 from surefoot.models.local.model import _cache_dir
-from surefoot.models.local.server import usable_cores
 from surefoot.models.local.source import FALLBACK
+from surefoot.models.local.worker import usable_cores
 from tests.support.services import free_port, program
 
 START_TIMEOUT = 600

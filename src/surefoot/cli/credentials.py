@@ -9,8 +9,7 @@ from surefoot.cli.options import AgentOptions
 from surefoot.core.errors import AuthenticationError
 from surefoot.core.model import Model, ProfileOption
 from surefoot.models import resolve_model
-from surefoot.models.names import PROVIDERS
-from surefoot.models.presets import PRESETS, preset_at
+from surefoot.models.providers import PRESETS, PROVIDERS, preset_at
 
 KEY = "SUREFOOT_API_KEY"
 # Where each provider's own key belongs, besides the hosts that the presets know.

@@ -27,7 +27,7 @@ from surefoot.core.errors import ConfigurationError, ModelError, require
 from surefoot.core.model import Model
 from surefoot.core.threads import run_blocking
 from surefoot.core.tools import Tool, toolbox
-from surefoot.models.profiles import load_profile
+from surefoot.models.http_model import load_profile
 from surefoot.policies import Timeout
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from surefoot.cli.credentials import choose_model, other_model, provider_of
 from surefoot.cli.options import BaseURL, EscalateTo, ModelName, ProfileFile
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import PRICE_EXAMPLE, Model, Profile
-from surefoot.models.profiles import load_profile
+from surefoot.models.http_model import load_profile
 from surefoot.policies import (
     CostBudget,
     Fallback,

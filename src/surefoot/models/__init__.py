@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from surefoot.core import lazy
 from surefoot.core.model import complete
-from surefoot.models.names import resolve_model
+from surefoot.models.providers import resolve_model
 
 if TYPE_CHECKING:
     from surefoot.models.anthropic import Anthropic

@@ -26,13 +26,11 @@ from surefoot.core.errors import (
     require,
 )
 from surefoot.core.model import ProfileOption, Request, Response
-from surefoot.models.anthropic.encode import MESSAGES
-from surefoot.models.anthropic.model import Anthropic, MessagesDecoder
-from surefoot.models.framing import JSONFramer
+from surefoot.models.anthropic import MESSAGES, Anthropic, MessagesDecoder
 from surefoot.models.http_model import Framer, Outgoing, profile_for
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.remedies import JSON, Remedy, without
-from surefoot.models.wire import dumps, merge, present
+from surefoot.models.wire import JSONFramer, dumps, merge, present
 
 _EAGER_BETA = "fine-grained-tool-streaming-2025-05-14"
 _STATUSES = {"validationException": 400, "throttlingException": 429, "serviceUnavailableException": 503}

@@ -18,7 +18,6 @@ from surefoot.models.history import paired
 from surefoot.models.http_model import HTTPModel, profile_for, sized
 from surefoot.models.keys import ApiKey, key_from_environment
 from surefoot.models.remedies import SHARED, TEMPLATES
-from surefoot.models.templates import opens_reasoning
 from surefoot.models.transport import host_of
 from surefoot.models.wire import (
     Decoder,
@@ -26,6 +25,7 @@ from surefoot.models.wire import (
     base64_data,
     dumps,
     merge,
+    opens_reasoning,
     present,
     read_call,
     result_text,

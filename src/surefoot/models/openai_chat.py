@@ -14,20 +14,20 @@ from surefoot.core.messages import Document, Image, Message, Opaque, Part, Reaso
 from surefoot.core.model import TOOL_CHOICE_MODES, FinishReason, ModelEvent, ProfileOption, Request, Usage
 from surefoot.models import schemas
 from surefoot.models.failures import RejectedCall, provider_error
-from surefoot.models.framing import DONE
 from surefoot.models.history import paired
 from surefoot.models.http_model import profile_for, sized
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_model import OpenAIModel
-from surefoot.models.presets import Quirks, known_remedies, locate
+from surefoot.models.providers import Quirks, known_remedies, locate
 from surefoot.models.remedies import CHAT
-from surefoot.models.templates import opens_reasoning
 from surefoot.models.wire import (
+    DONE,
     Decoder,
     argument_text,
     dumps,
     media_url,
     merge,
+    opens_reasoning,
     plain_text,
     read_call,
     result_text,

@@ -11,7 +11,7 @@ from surefoot.core.errors import BadRequestError
 from surefoot.core.events import Intervention
 from surefoot.core.model import ModelEvent, Request, Response
 from surefoot.models.http_model import HTTPModel
-from surefoot.models.presets import Preset, auth_headers
+from surefoot.models.providers import Preset, auth_headers
 
 _USE_RESPONSES = (
     r"\b(use|only supported in|only available (in|via|through))\b.{0,20}(v1/responses|responses api)"

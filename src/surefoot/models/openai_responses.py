@@ -12,14 +12,14 @@ from surefoot.core.messages import Document, Image, Message, Opaque, Part, Reaso
 from surefoot.core.model import TOOL_CHOICE_MODES, ModelEvent, ProfileOption, Request, Usage
 from surefoot.models import schemas
 from surefoot.models.failures import provider_error
-from surefoot.models.framing import DONE
 from surefoot.models.history import merged_text, paired, without_origins
 from surefoot.models.http_model import profile_for
 from surefoot.models.keys import ApiKey
 from surefoot.models.openai_model import OpenAIModel
-from surefoot.models.presets import OPENAI, UNKNOWN, locate
+from surefoot.models.providers import OPENAI, UNKNOWN, locate
 from surefoot.models.remedies import JSON, SHARED, Remedy, without
 from surefoot.models.wire import (
+    DONE,
     Decoder,
     argument_text,
     dumps,

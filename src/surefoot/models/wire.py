@@ -1,4 +1,4 @@
-"""What the codecs of all providers share."""
+"""What the codecs of all providers share, from encoding a request to finding the JSON in a response."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surefoot.core.errors import BadRequestError, ModelConnectionError
+from surefoot.core.errors import BadRequestError, ModelConnectionError, ServerError
 from surefoot.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult, new_id
 from surefoot.core.model import FinishReason, ModelEvent, Response, Usage
 from surefoot.core.options import is_number
@@ -27,6 +27,13 @@ _ENCODINGS = (
     *("cp1252", "cp1250", "cp1251", "cp932", "euc_jis_2004", "gb18030", "cp949"),
 )
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b" " * 26)
+
+_OPEN_AT_THE_END = re.compile(r"<think>(?:\\n|\s|['\"]|-?[}%]}|\{[{%]-?\s*end(?:if)?\b)*$")
+
+MAX_EVENT_BYTES = 64 * 2**20
+DONE = object()  # Stands for "data: [DONE]".
+
+_decode = json.JSONDecoder().raw_decode
 
 
 class Decoder(ABC):
@@ -255,3 +262,81 @@ def is_shallow(value: Any, depth: int = MAX_ARGUMENT_DEPTH) -> bool:
         if not (level := [item for item in children if isinstance(item, dict | list)]):
             return True
     return False
+
+
+def opens_reasoning(template: object) -> bool:
+    """Whether a Jinja or Go template ends the prompt inside a reasoning block."""
+    return isinstance(template, str) and bool(_OPEN_AT_THE_END.search(template[-300:]))
+
+
+class JSONFramer:
+    """Cuts bytes into JSON values, whether they come as server-sent events, JSON Lines or one document.
+
+    Servers mislabel these and leave the last event unterminated, so the bytes decide, not the content type.
+    """
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._lines: list[bytes] = []  # Of a value that spans several.
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[Any]:
+        if chunk.startswith(b"data: {") and chunk.endswith(b"}\n\n") and not (self._partial or self._lines):
+            # Nearly every chunk of a stream is one whole event.
+            text = chunk.decode(errors="replace")
+            try:
+                value, end = _decode(text, 6)
+                if end == len(text) - 2:
+                    self._size = 0
+                    return [value]
+            except (ValueError, RecursionError):
+                pass
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._partial:
+            lines[0] = b"".join([*self._partial, lines[0]])
+            self._partial.clear()
+        if rest:
+            self._partial.append(rest)
+        values: list[Any] = []
+        self._size += len(chunk)
+        for line in lines:
+            self._line(line.strip(), values)
+        if self._size > MAX_EVENT_BYTES:
+            raise ServerError(f"The server sent more than {MAX_EVENT_BYTES >> 20} MB without ending a value.")
+        return values
+
+    def finish(self) -> list[Any]:
+        values = self.feed(b"\n")
+        if self._lines and not self._parse(b"\n".join(self._lines), values):
+            if self._lines[0].startswith((b"{", b"[D")) or b"data:".startswith(self._lines[0]):
+                raise ModelConnectionError("The reply was cut off in the middle of a value. Try again.")
+            raise self._not_json()
+        return values
+
+    def _line(self, line: bytes, values: list[Any]) -> None:
+        line = line.removeprefix(b"\xef\xbb\xbf")
+        if line.startswith(b"data:"):
+            line = line[5:].strip()
+        elif line.startswith(b"error:"):  # Older llama.cpp servers.
+            line = b'{"error":%s}' % line[6:]
+        elif line.startswith((b":", b"event:", b"id:", b"retry:")):
+            return
+        if line == b"[DONE]":
+            values.append(DONE)
+        elif line and (self._lines or not self._parse(line, values)):
+            self._lines.append(line)
+        elif not line and self._lines and not self._parse(b"\n".join(self._lines), values):
+            raise self._not_json()  # Trying a value of several lines only at its end keeps the cost linear.
+
+    def _not_json(self) -> ServerError:
+        start = b" ".join(self._lines[:20])[:120].decode(errors="replace")
+        return ServerError(f"The server's reply is not JSON: {start!r}. Check the base URL.")
+
+    def _parse(self, text: bytes, values: list[Any]) -> bool:
+        try:
+            values.append(json.loads(text.decode(errors="replace")))
+        except (ValueError, RecursionError):
+            return False
+        self._lines.clear()
+        self._size = 0
+        return True

@@ -11,14 +11,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from surefoot.core.errors import ModelError
-from surefoot.models.local.files import Reporter, partial, publish
 from surefoot.models.local.source import (
     DEFAULT,
     FALLBACK,
     HubName,
     HubRefusal,
     HubUnreachable,
+    Reporter,
     choose_gguf,
+    partial,
+    publish,
     split_parts,
 )
 

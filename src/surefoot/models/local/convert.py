@@ -1,10 +1,15 @@
-"""Converting a checkpoint with Llama's tensors from safetensors to GGUF at Q8_0."""
+"""Converting a checkpoint with Llama's tensors, and its tokenizer, from safetensors to GGUF at Q8_0.
+
+Tensors are read here, a few rows at a time, as the safetensors package cannot give bfloat16 to NumPy.
+"""
 
 from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +19,25 @@ from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
 from surefoot.core.errors import ModelError
-from surefoot.models.local.files import Reporter, partial, publish, require_space
-from surefoot.models.local.source import USE_GGUF
-from surefoot.models.local.tensors import Tensor, read_index
-from surefoot.models.local.vocabulary import add_vocabulary
+from surefoot.models.local.source import USE_GGUF, Reporter, partial, publish, require_space
+
+_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+_MAX_HEADER = 100_000_000  # the format's own limit
+_CHUNK = 1 << 16  # values; NumPy is quickest on what fits the CPU's cache
+
+_LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp has its pre-tokenizers built in, by name. A wrong one gives no error, only a worse model.
+_PRE_TOKENIZERS = {
+    ("words",): "gpt-2",
+    ("digits", "words"): "smollm",
+    (_LLAMA3, "bytes"): "smaug-bpe",
+    (_LLAMA3, "bytes", "ignore_merges"): "llama-bpe",
+    (_LLAMA3.replace("{1,3}", ""), "bytes"): "qwen2",
+}
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -36,6 +56,125 @@ DESCRIPTION_FILES = (
     "chat_template.json",
     _INDEX,
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    path: Path
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
+    def rows(self, multiple: int) -> Iterator[NDArray[np.float32]]:
+        """The values as float32 matrices, each with a multiple of `multiple` rows."""
+        width = math.prod(self.shape[1:])
+        step = max(1, _CHUNK // (width * multiple)) * multiple
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            for start in range(0, self.shape[0], step):
+                count = min(step, self.shape[0] - start)
+                values = np.empty((count, width), _STORED_AS[self.dtype])
+                file.readinto(values.data)
+                if self.dtype == "BF16":
+                    yield (values.astype(np.uint32) << 16).view(np.float32)
+                else:
+                    yield values.astype(np.float32)
+
+
+def read_index(path: Path) -> dict[str, Tensor]:
+    """The tensors of a file, each checked to lie within it."""
+    tensors = {}
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length) if length <= _MAX_HEADER else b"")
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            dtype, shape, (start, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
+            if dtype not in _STORED_AS:
+                raise ModelError(
+                    f"{path} holds {dtype} weights; BF16, F16 and F32 can be converted. {USE_GGUF}"
+                )
+            expected = math.prod(shape) * np.dtype(_STORED_AS[dtype]).itemsize
+            if not 0 <= start < end <= size - 8 - length or end - start != expected:
+                raise ValueError(name)
+            tensors[name] = Tensor(path, dtype, shape, 8 + length + start)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(
+            f"{path} is missing, incomplete or damaged. Delete it and get it again (in a Git clone, with "
+            "`git lfs pull`)."
+        ) from error
+    return tensors
+
+
+def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], size: int, where: str) -> None:
+    """Write the tokens of a tokenizer.json, padded to the `size` of the embedding table."""
+    model = tokenizer["model"]
+    normalizers = _steps(tokenizer.get("normalizer"), "normalizers")
+    splitters = _steps(tokenizer.get("pre_tokenizer"), "pretokenizers")
+    kinds = {step["type"] for step in normalizers + splitters}
+    signature = (*map(_describe, splitters), *(["ignore_merges"] if model.get("ignore_merges") else []))
+    bpe = model.get("type", "BPE") == "BPE" and "merges" in model
+    sentencepiece = bpe and model.get("byte_fallback") and kinds <= {"Prepend", "Replace", "Metaspace"}
+    byte_level = bpe and signature in _PRE_TOKENIZERS and all(step["type"] == "NFC" for step in normalizers)
+    if not (sentencepiece or byte_level):
+        raise ModelError(
+            f"{where} has a tokenizer that Surefoot cannot convert ({model.get('type')} with "
+            f"{', '.join(sorted(kinds)) or 'no pre-tokenizer'}). {USE_GGUF}"
+        )
+
+    tokens, types = _tokens(tokenizer, size, bool(sentencepiece))
+    merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+    writer.add_token_list(tokens)
+    writer.add_token_types(types)
+    writer.add_tokenizer_model("llama" if sentencepiece else "gpt2")
+    writer.add_tokenizer_pre("default" if sentencepiece else _PRE_TOKENIZERS[signature])
+    if sentencepiece:
+        # llama.cpp first joins the pair whose result scores highest, which is the order of the merges.
+        ranks = {"".join(pair): rank for rank, pair in reversed(list(enumerate(merges)))}
+        writer.add_token_scores([-float(ranks.get(token, len(merges))) for token in tokens])
+        writer.add_add_space_prefix(any(map(_adds_space, normalizers + splitters)))
+    else:
+        writer.add_token_merges([" ".join(part.replace(" ", "Ġ") for part in pair) for pair in merges])
+
+
+def _tokens(tokenizer: dict[str, Any], size: int, sentencepiece: bool) -> tuple[list[str], list[int]]:
+    tokens = [f"[PAD{index}]" for index in range(size)]
+    types: list[int] = [gguf.TokenType.UNUSED] * size
+    for text, index in tokenizer["model"]["vocab"].items():
+        tokens[index] = text
+        types[index] = (
+            gguf.TokenType.BYTE if sentencepiece and _BYTE.fullmatch(text) else gguf.TokenType.NORMAL
+        )
+    for added in tokenizer.get("added_tokens") or ():
+        if added["id"] < size:  # a padding token is often added without a row of its own
+            tokens[added["id"]] = added["content"]
+            types[added["id"]] = (
+                gguf.TokenType.CONTROL if added.get("special") else gguf.TokenType.USER_DEFINED
+            )
+    return tokens, types
+
+
+def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    return [] if stage is None else stage.get(key, [stage])
+
+
+def _describe(step: dict[str, Any]) -> str:
+    match step:
+        case {"type": "ByteLevel"} if not step.get("add_prefix_space"):
+            return "words" if step.get("use_regex", True) else "bytes"
+        case {"type": "Digits", "individual_digits": True}:
+            return "digits"
+        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"}:
+            return pattern
+    return "other"
+
+
+def _adds_space(step: dict[str, Any]) -> bool:
+    if step["type"] == "Metaspace":
+        return bool(step.get("prepend_scheme") != "never" and step.get("add_prefix_space", True))
+    return bool(step["type"] == "Prepend")
 
 
 def require_convertible(names: Collection[str], where: str) -> None:

@@ -18,8 +18,7 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from surefoot.core.errors import ModelError
-from surefoot.models.local.files import Reporter, partial, publish, require_space
-from surefoot.models.local.source import HubRefusal, HubUnreachable
+from surefoot.models.local.source import HubRefusal, HubUnreachable, Reporter, partial, publish, require_space
 
 _REFUSALS = (401, 403, 404, 410, 451)
 _ATTEMPTS = 3  # in a row, with no byte gained

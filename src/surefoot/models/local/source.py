@@ -1,11 +1,15 @@
-"""Naming a model, and choosing its files from those of a folder or repository."""
+"""A model's files: naming them, choosing among a folder's or a repository's, and writing them whole."""
 
 from __future__ import annotations
 
+import errno
 import os
 import re
+import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 from surefoot.core.errors import ConfigurationError, ModelError
 
@@ -90,3 +94,27 @@ def choose_gguf(names: Collection[str], wanted: str, where: str) -> list[str]:
 def _with_quant(names: list[str], quant: str) -> list[str]:
     pattern = re.compile(rf"(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9_])", re.IGNORECASE)
     return [name for name in names if pattern.search(name)]
+
+
+class Reporter(Protocol):
+    def notice(self, text: str) -> None: ...
+
+    def progress(self, label: str, done: int, total: int | None) -> None: ...
+
+
+def partial(path: Path) -> Path:
+    """Where `path` is written until it is whole. The writer holds its folder's lock."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(path.name + ".part")
+
+
+def publish(path: Path) -> None:
+    with partial(path).open("rb+") as file:
+        os.fsync(file.fileno())
+    partial(path).replace(path)
+
+
+def require_space(folder: Path, size: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise OSError(errno.ENOSPC, f"{size / 1e9:.1f} GB are needed and {free / 1e9:.1f} GB are free")

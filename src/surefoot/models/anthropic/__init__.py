@@ -1,3 +1,0 @@
-from surefoot.models.anthropic.model import Anthropic
-
-__all__ = ["Anthropic"]
