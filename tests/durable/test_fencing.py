@@ -8,7 +8,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from surefoot import Agent, ToolCall, tool
-from surefoot.durable.steps import MAX_TRIES, Steps
+from surefoot.durable.worker import MAX_TRIES, Steps
 from surefoot.testing import ScriptedModel
 
 

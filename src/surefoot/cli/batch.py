@@ -17,7 +17,8 @@ from surefoot.core.errors import ConfigurationError, SurefootError
 from surefoot.core.messages import Message
 from surefoot.core.result import Result, Status
 from surefoot.core.store import Store
-from surefoot.durable import Fleet, posting
+from surefoot.durable import Fleet
+from surefoot.durable.ledger import is_finished
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Batch:
         await log.catch_up()
         # Not only as the latest prompt: somebody may have gone on with the conversation.
         was_sent = Message.user(task.prompt) in log.messages
-        if was_sent and await posting.is_finished(log):
+        if was_sent and await is_finished(log):
             return _SKIPPED
         try:
             await self._fleet.submit(None if was_sent else task.prompt, session=task.session)

@@ -16,8 +16,7 @@ from surefoot.core.intake import Prompt, as_message
 from surefoot.core.messages import Message
 from surefoot.core.result import Decision, Result
 from surefoot.core.store import MemoryStore
-from surefoot.durable import posting
-from surefoot.durable.ledger import Ledger, load_result
+from surefoot.durable.ledger import Ledger, is_finished, latest_prompt, load_result, post
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -63,8 +62,7 @@ class Fleet:
             f"{self.queue!r} cannot name a task queue. Give a queue of 1 to 150 bytes, without a colon.",
         )
         import_extra("temporalio", "temporal")
-        from surefoot.durable.connection import Connection
-        from surefoot.durable.queue import Queue
+        from surefoot.durable.client import Connection, Queue
 
         self._agent = agent
         self._connection = Connection(
@@ -120,14 +118,14 @@ class Fleet:
         )
         await self._connection.client()
         log = await self._post(session, message, decisions, results or {})
-        if not await posting.is_finished(log):
+        if not await is_finished(log):
             news = "decisions" if decisions else "results" if results else "prompt" if message else "resume"
             await self._queue.wake(session, news)
         return session
 
     async def wait(self, session: str) -> Result:
         """Wait until the run ends or needs the caller. Raises the run's error, or `RunCancelled`."""
-        from surefoot.durable.waiting import Watch
+        from surefoot.durable.client import Watch
 
         outcome = await Watch(self._agent.store, self._queue, session_name(session, None)).outcome()
         result = load_result(outcome, session)
@@ -169,14 +167,14 @@ class Fleet:
             log = Conversation(self._agent.store, session)
             await log.catch_up()
             is_open = bool(log.entries) and await self._queue.is_open(session)
-            if is_open and prompt not in (None, posting.latest_prompt(log)):
+            if is_open and prompt not in (None, latest_prompt(log)):
                 require(
                     log.view(Ledger).outcome,
                     f"Session {session!r} is busy with another prompt. Wait for it, send it a message, "
                     "or cancel it.",
                 )
             try:
-                await posting.post(log, prompt, decisions, results, hide_errors=hide_errors)
+                await post(log, prompt, decisions, results, hide_errors=hide_errors)
                 return log
             except ConflictError:
                 if (conflicts := conflicts + 1) == _MAX_CONFLICTS:

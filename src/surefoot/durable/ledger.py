@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from surefoot.core import records
-from surefoot.core.errors import SurefootError
+from surefoot.core import intake, records
+from surefoot.core.conversation import Conversation
+from surefoot.core.errors import SurefootError, require
+from surefoot.core.messages import Message
 from surefoot.core.model import Usage
-from surefoot.core.result import HelpRequest, Result, Status
+from surefoot.core.result import Decision, HelpRequest, Result, Status
 from surefoot.core.store import Entry
 
 TAKEOVER = "durable.takeover"  # An attempt shuts out those before it.
@@ -109,3 +111,44 @@ def load_result(outcome: Mapping[str, Any], session: str) -> Result:
         help=outcome["help"] and HelpRequest(**outcome["help"]),
         error=outcome["error"] and records.load_error(outcome["error"]),
     )
+
+
+def latest_prompt(log: Conversation) -> Message | None:
+    return log.messages[log.turn.start] if log.turn.start < len(log.messages) else None
+
+
+async def post(
+    log: Conversation,
+    prompt: Message | None,
+    decisions: Sequence[Decision],
+    results: Mapping[str, Any],
+    *,
+    hide_errors: bool,
+) -> None:
+    """Write what a caller brings into the store, where any worker finds it. It is safe to repeat.
+
+    It appends only where there is news, as an append would cost a busy worker its step.
+    """
+    if log.view(Ledger).is_cut_short:
+        log.add(RESUME, {})
+    # Without a prompt, receive() would move the inbox into the log.
+    if prompt := prompt or latest_prompt(log):
+        news = intake.News(prompt=prompt, decisions=decisions, results=results)
+        await intake.receive(log, news, is_repeatable=True, hide_errors=hide_errors)
+    else:
+        require(
+            not (decisions or results) and await _has_message(log),
+            f"There is no conversation {log.session!r} in this store. Start it with a prompt.",
+        )
+    await log.flush()
+
+
+async def is_finished(log: Conversation) -> bool:
+    has_outcome = log.view(Ledger).outcome is not None
+    if not has_outcome or log.turn.ending is None or await _has_message(log):
+        return False
+    return not await log.store.read(log.session, start=len(log.entries))
+
+
+async def _has_message(log: Conversation) -> bool:
+    return any(item.kind == "message" for item in await log.store.inbox(log.session))
