@@ -17,7 +17,7 @@ from surefoot.core.money import cost_of, dollars
 from surefoot.core.recording import shared_length
 from surefoot.core.result import Status
 from surefoot.core.store import Entry
-from surefoot.stores.fork import FORK
+from surefoot.stores.family import FORK
 from surefoot.stores.marks import as_text
 
 _GUTTER = 26  # Position, time and label.

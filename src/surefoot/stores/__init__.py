@@ -1,6 +1,6 @@
 """Where conversations are kept, and how they are copied and moved."""
 
-from surefoot.stores.fork import fork_session
+from surefoot.stores.family import fork_session
 from surefoot.stores.postgres import PostgresStore
 from surefoot.stores.sqlite import SQLiteStore
 from surefoot.stores.transfer import export_session, import_session

@@ -15,7 +15,7 @@ from surefoot.core.model import Response, Usage
 from surefoot.core.money import cost_of
 from surefoot.core.result import Evidence
 from surefoot.core.store import ENTRY_VERSION, Entry
-from surefoot.stores.fork import FORK
+from surefoot.stores.family import FORK
 from surefoot.ui.logs import PAGE, Log, Logs
 
 _MAX_DEPTH = 3  # Deeper sub-agents are a link away.
