@@ -27,7 +27,7 @@ from surefoot.durable.errors import RunCancelled
 from surefoot.durable.ledger import TAKEOVER, Attempt, Ledger
 from surefoot.durable.workflow import CANCEL, MAX_ATTEMPTS, RUNNING, STEP, TAKEOVER_SUFFIX, Run
 from surefoot.policies import RateLimitExceeded
-from surefoot.policies.redis_server import Unavailable
+from surefoot.policies.shared import Unavailable
 
 HEARTBEAT_SECONDS = 2
 MAX_FAILURES = 5  # Tries at a step that raises an error which may pass.

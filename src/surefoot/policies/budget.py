@@ -25,7 +25,6 @@ from surefoot.core.options import is_number, require_count
 from surefoot.policies.backends import Ledger, LocalLedger
 from surefoot.policies.base import check_tools, require_sharing
 from surefoot.policies.fallback import profiles_of
-from surefoot.policies.shared_ledger import SharedLedger
 from surefoot.policies.tokens import Estimator, Meter, approximate_token_count
 
 Phase: TypeAlias = Literal["input", "output"]
@@ -101,11 +100,15 @@ class _Budget(ABC):
         require_sharing(shared, key, fail_open)
         self._limit = limit
         self._estimator = estimator
-        self._ledger: Ledger = (
-            LocalLedger(limit)
-            if shared is None
-            else SharedLedger(self._kind, shared, key, limit=limit, near=self._near, fail_open=fail_open)
-        )
+        self._ledger: Ledger
+        if shared is None:
+            self._ledger = LocalLedger(limit)
+        else:
+            from surefoot.policies.shared import SharedLedger  # Most runs share nothing, and start sooner.
+
+            self._ledger = SharedLedger(
+                self._kind, shared, key, limit=limit, near=self._near, fail_open=fail_open
+            )
 
     def reset(self) -> None:
         self._ledger.reset()
