@@ -120,7 +120,7 @@ def test_the_upstream_call_ends_when_the_client_leaves(front, http, sdk, is_stre
 
 @pytest.mark.parametrize("rest", [" Done.", None], ids=["answers", "fails"])
 def test_a_silent_stream_is_kept_alive(front, http, sdk, monkeypatch, rest):
-    monkeypatch.setattr("surefoot.gateway.outbox.KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("surefoot.gateway.connection.KEEP_ALIVE_SECONDS", 0.01)
     resume = threading.Event()
     gateway = front(paused("", resume, rest), policies=[Retry(max_attempts=1)])
     client = sdk(gateway.url, http, True)

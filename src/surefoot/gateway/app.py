@@ -1,8 +1,11 @@
-"""The gateway, as an ASGI application."""
+"""The gateway, as an ASGI application, and who may use it."""
 
 from __future__ import annotations
 
 import asyncio
+import hmac
+import ipaddress
+import re
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -12,28 +15,30 @@ from typing import TYPE_CHECKING
 
 from surefoot.control import IntentClassifier
 from surefoot.control.decision import Rules
-from surefoot.core.errors import ModelError, import_extra
+from surefoot.core.errors import ModelError, import_extra, require
 from surefoot.core.model import Model, load
 from surefoot.core.options import require_count, require_flag
 from surefoot.core.store import Store
 from surefoot.evidence.checks import Checks
-from surefoot.gateway.access import Access
 from surefoot.gateway.asking import Asker, Hardening
 from surefoot.gateway.catalog import Catalog
-from surefoot.gateway.chat.read import ChatInbound
-from surefoot.gateway.chat.write import ChatWriter
-from surefoot.gateway.connection import ClientLeft, Connection, Endpoint, Routes, with_cors
+from surefoot.gateway.chat import ChatInbound, ChatWriter
+from surefoot.gateway.connection import (
+    ClientLeft,
+    Connection,
+    Endpoint,
+    HeldStream,
+    Outbox,
+    Routes,
+    with_cors,
+)
 from surefoot.gateway.failures import Refusal, invalid, refusal_for
-from surefoot.gateway.inbound import JSON, Inbound, needed, optional
-from surefoot.gateway.messages.read import MessagesInbound
-from surefoot.gateway.messages.write import MessagesWriter
-from surefoot.gateway.outbox import HeldStream, Outbox
+from surefoot.gateway.messages import MessagesInbound, MessagesWriter
+from surefoot.gateway.protocol import JSON, Inbound, Writer, needed, optional
 from surefoot.gateway.relay import Passthrough, untranslatable
 from surefoot.gateway.reporting import Reporter, Visit
-from surefoot.gateway.responses.read import ResponsesInbound
-from surefoot.gateway.responses.write import ResponsesWriter
+from surefoot.gateway.responses import ResponsesInbound, ResponsesWriter
 from surefoot.gateway.traffic import Traffic
-from surefoot.gateway.writer import Writer
 from surefoot.models import forwarding, resolve_model
 from surefoot.models.wire import dumps
 from surefoot.policies import Policy
@@ -59,6 +64,8 @@ ROUTES = {
     "/metrics": "GET",
 }
 _METRICS = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
+
+_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:\[\]]+))(?::\d*)?")
 
 
 class Gateway:
@@ -243,3 +250,51 @@ def _writer_for(connection: Connection) -> type[Writer]:
         if connection.path.startswith(route):
             return writer
     return MessagesWriter if "anthropic-version" in connection.headers else ChatWriter
+
+
+class Access:
+    def __init__(self, *, api_key: str | None, hosts: Sequence[str], origins: Sequence[str]) -> None:
+        require(
+            api_key is None or re.fullmatch(r"[!-~]+", api_key),
+            "The gateway's key must be ASCII text with no spaces, and not empty.",
+        )
+        require(
+            not isinstance(hosts, str) and not isinstance(origins, str), "Give hosts and origins as lists."
+        )
+        for host in hosts:
+            require(re.fullmatch(r"\*|[\w.-]+", host), f"Write the host {host!r} as a name, with no port.")
+        for origin in origins:
+            require(
+                re.fullmatch(r"[\w+.-]+://[^/\s]+/?", origin),
+                f"Write the origin {origin!r} in full and with no path, as in http://localhost:3000.",
+            )
+        self._key = api_key.encode() if api_key else None
+        self._hosts = {"localhost", *map(str.lower, hosts)}
+        self.origins = {origin.lower().rstrip("/") for origin in origins}
+
+    def check_source(self, headers: Mapping[str, str]) -> None:
+        """Keeps out web pages, which can reach loopback directly or by rebinding a name of their own."""
+        match = _HOST.fullmatch(headers.get("host", "").lower())
+        name = (match[1] or match[2]).removesuffix(".") if match else ""
+        if name not in self._hosts and "*" not in self._hosts and not _is_address(name):
+            raise Refusal(403, "host_not_allowed", "This Host is not allowed. Name it with --allow-host.")
+        if "origin" in headers and headers["origin"].lower() not in self.origins:
+            raise Refusal(
+                403, "origin_not_allowed", "This Origin is not allowed. Name it with --allow-origin."
+            )
+
+    def check_key(self, headers: Mapping[str, str]) -> None:
+        if self._key is None:
+            return
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        offered = (token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        if not any(hmac.compare_digest(key.encode(), self._key) for key in offered):
+            raise Refusal(401, "invalid_api_key", "The key is missing or wrong. Send the gateway's own key.")
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -11,7 +11,7 @@ from surefoot.core.errors import require
 from surefoot.core.model import Model, ModelWrapper
 from surefoot.gateway.asking import Hardening
 from surefoot.gateway.failures import Refusal
-from surefoot.gateway.inbound import JSON
+from surefoot.gateway.protocol import JSON
 from surefoot.models import Local, resolve_model
 
 

@@ -12,8 +12,7 @@ from typing import Any
 from surefoot.core.errors import BadRequestError
 from surefoot.core.messages import Message, Text
 from surefoot.core.model import Request, Settings
-from surefoot.gateway.inbound import JSON, Inbound
-from surefoot.gateway.writer import Writer
+from surefoot.gateway.protocol import JSON, Inbound, Writer
 from surefoot.models.wire import dumps
 
 Encode = Callable[[Request], bytes]

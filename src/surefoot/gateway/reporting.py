@@ -11,7 +11,7 @@ from time import perf_counter
 from surefoot.core.errors import import_extra
 from surefoot.core.model import Response
 from surefoot.gateway.asking import Tally
-from surefoot.gateway.inbound import JSON
+from surefoot.gateway.protocol import JSON
 
 log = logging.getLogger("surefoot.gateway")
 

@@ -1,1 +1,0 @@
-"""OpenAI Chat Completions, as a server speaks it."""

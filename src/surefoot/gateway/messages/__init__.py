@@ -1,1 +1,0 @@
-"""Anthropic Messages, as a server speaks it."""

@@ -1,1 +1,0 @@
-"""OpenAI Responses, as a server speaks it."""
