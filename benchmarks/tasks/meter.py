@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
-from surefoot.evaluation.transcript import Exchange
+from surefoot.evaluation.attempt import Exchange
 
 
 class Meter(ThreadingHTTPServer):

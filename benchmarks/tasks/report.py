@@ -2,8 +2,7 @@
 
 import json
 
-from surefoot.evaluation.journal import Journal, rows
-from surefoot.evaluation.summary import summarize, table
+from surefoot.evaluation.journal import Journal, rows, summarize, table
 
 _HEADING = (
     "{model}, llama-server {build}, context {context}. Suite {suite}, checks {checks}. Temperature "

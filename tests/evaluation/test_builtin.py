@@ -7,7 +7,7 @@ import pytest
 
 from surefoot import ToolCall
 from surefoot.evaluation.attempt import Attempt, Limits, solve
-from surefoot.evaluation.matching import places
+from surefoot.evaluation.mocks import places
 from surefoot.evaluation.reading import read_suite
 from surefoot.testing import ScriptedModel
 from tests.evaluation.solutions import SOLUTIONS

@@ -1,9 +1,9 @@
 import pytest
 
 from surefoot.evaluation.checks import check
+from surefoot.evaluation.journal import wilson
 from surefoot.evaluation.mocks import Call
 from surefoot.evaluation.suite import Task
-from surefoot.evaluation.summary import wilson
 
 
 def is_solved(answer, *, status="answered", **checks):

@@ -260,8 +260,7 @@ def _models(options: EvalOptions, agent: OwnAgent | None) -> dict[str, Model]:
 def _run(options: EvalOptions, plan: Plan, name: str, model: Model) -> list[Column]:
     from rich.text import Text
 
-    from surefoot.evaluation.identity import identify
-    from surefoot.evaluation.runner import Column, left_to_run, run_all, strategies
+    from surefoot.evaluation.runner import Column, identify, left_to_run, run_all, strategies
 
     setup = run_blocking(
         lambda: identify(

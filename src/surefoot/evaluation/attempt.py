@@ -1,4 +1,4 @@
-"""One attempt at a task: the part that every contestant shares, and Surefoot's own."""
+"""One attempt at a task: the part that every contestant shares, Surefoot's own, and its transcript."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import inspect
 import json
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -39,7 +39,6 @@ from surefoot.evaluation.mocks import Call, mock_function
 from surefoot.evaluation.own_agent import OwnAgent
 from surefoot.evaluation.plain import PlainPrompted
 from surefoot.evaluation.suite import Suite, Task, Turn
-from surefoot.evaluation.transcript import Exchange, render
 from surefoot.policies import Policy
 
 
@@ -290,3 +289,37 @@ def _text(message: Message) -> str:
         *(result.content for result in message.results),
     ]
     return "\n".join(filter(None, parts))
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One model call. `sent` holds (role, text) pairs, and `reply` is from before any repair."""
+
+    sent: list[tuple[str, str]]
+    reply: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    has_failed: bool = False
+
+
+def render(task: Task, outcome: Outcome, exchanges: Sequence[Exchange], calls: Sequence[Call]) -> str:
+    verdict = "solved" if outcome.solved else f"not solved: {outcome.problem}"
+    blocks = [f"Task {task.id} ({task.kind}), {verdict}\n" + "\n".join(turn.prompt for turn in task.turns)]
+    earlier: list[tuple[str, str]] = []
+    for number, exchange in enumerate(exchanges, 1):
+        pairs = zip(earlier, exchange.sent, strict=False)
+        same = next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(earlier), len(exchange.sent)))
+        blocks.append(f"=== Model call {number}" + f" (its first {same} parts are as before)" * bool(same))
+        blocks += [f"[{role}]\n{text}" for role, text in [*exchange.sent[same:], ("reply", exchange.reply)]]
+        earlier = exchange.sent
+    blocks.append("=== Tool calls")
+    for call in calls:
+        arguments, result = (
+            json.dumps(v, ensure_ascii=False, default=str) for v in (call.arguments, call.result)
+        )
+        blocks.append(f"{call.name} {arguments} -> {result}")
+    blocks.append(f"=== End: {outcome.status}\n{outcome.answer}\n")
+    text = "\n\n".join(blocks).replace("\r\n", "\n")
+    # People will `cat` this file.
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)

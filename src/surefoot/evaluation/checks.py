@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.core.errors import ConfigurationError
-from surefoot.evaluation.matching import fits, places, tokens
-from surefoot.evaluation.mocks import Call
+from surefoot.evaluation.mocks import Call, fits, places, tokens
 from surefoot.evaluation.suite import Task, Turn
 
 _MARKUP = re.compile(

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from surefoot.evaluation.journal import table
 from surefoot.evaluation.runner import Column
-from surefoot.evaluation.summary import table
 
 _NO_TOOLS = (
     "The server has no native tool calling for {}. With hardening off, a plain loop lists the tools in the "

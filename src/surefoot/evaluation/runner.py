@@ -1,21 +1,27 @@
-"""Runs tasks on one model in one way, as often as asked, and resumes from the results that are kept."""
+"""Runs tasks on one model in one way, as often as asked, and resumes from the results that are kept.
+
+`identify` says what those results depend on, so that a resumed run never mixes them with others.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.model import Model, ModelWrapper, Profile
+from surefoot.core.messages import Message
+from surefoot.core.model import Model, ModelWrapper, Profile, Request, Settings, complete, load
 from surefoot.core.tools import Tool
-from surefoot.evaluation.attempt import Attempt, Limits, solve
+from surefoot.evaluation.attempt import Attempt, Limits, product_digest, solve, source_of
 from surefoot.evaluation.cache import ReplyCache
-from surefoot.evaluation.journal import Journal, Outcome
+from surefoot.evaluation.journal import Journal, Outcome, Summary, digest, summarize
 from surefoot.evaluation.own_agent import OwnAgent
-from surefoot.evaluation.summary import Summary, summarize
+from surefoot.models.http_model import HTTPModel
 from surefoot.policies import Policy
+from surefoot.policies.defaults import with_defaults
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -168,3 +174,41 @@ async def run_all(
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
+
+
+async def identify(
+    model: Model,
+    limits: Limits,
+    *,
+    python_tools: Mapping[str, Tool],
+    agent: OwnAgent | None = None,
+    policies: Sequence[Policy] = (),
+) -> dict[str, Any]:
+    """Makes one short call, as many servers answer to any name and only the reply says who is there."""
+    await load(model)
+    profile = asdict(model.profile)
+    settings = Settings(temperature=limits.temperature, max_tokens=16)
+    reply = await complete(
+        with_defaults(model, policies), Request(messages=[Message.user("Hi")], settings=settings)
+    )
+    return {
+        "model": profile,
+        "served_by": reply.model,
+        "server": digest(repr(model) if isinstance(model, HTTPModel) else None),  # Its URL is in there.
+        "tools": digest(_sources(python_tools)),
+        **(
+            {"agent": digest([agent.name, agent.version, agent.instructions, _sources(agent.tools)])}
+            if agent
+            else {}
+        ),
+        "surefoot": version("surefoot"),
+        "code": product_digest(),
+        **asdict(limits),
+    }
+
+
+def _sources(tools: Mapping[str, Tool]) -> dict[str, object]:
+    return {
+        name: [tool.spec.description, tool.spec.parameters, source_of(tool.function)]
+        for name, tool in tools.items()
+    }
