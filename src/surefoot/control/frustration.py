@@ -14,7 +14,7 @@ from typing import Any
 from surefoot.core.errors import names_of, require
 from surefoot.core.options import require_count
 from surefoot.core.result import HelpRequest
-from surefoot.telemetry import counters
+from surefoot.telemetry import tracing
 
 
 class ViolationCategory(StrEnum):
@@ -176,7 +176,7 @@ class FrustrationTracker:
             result = self._result = self._judge()
         if result.is_stuck and not was_stuck:
             attributes = {"rule": result.rule, "type": result.type, "category": result.category}
-            counters.count("control.stuck", {key: str(value) for key, value in attributes.items()})
+            tracing.count("control.stuck", {key: str(value) for key, value in attributes.items()})
         return result
 
     def check(self) -> FrustrationResult:

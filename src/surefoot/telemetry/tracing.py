@@ -1,12 +1,13 @@
-"""The extension that traces runs, model calls and tool calls."""
+"""The extension that traces runs, model calls and tool calls, and the counters under `surefoot.*`."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from surefoot.core.context import Context
@@ -19,7 +20,7 @@ from surefoot.core.result import Result, Status
 from surefoot.telemetry import conventions
 
 if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.metrics import Counter, MeterProvider
     from opentelemetry.trace import TracerProvider
 
     from surefoot.telemetry.recorder import Operation, Recorder
@@ -188,3 +189,17 @@ def _global_provider(module: str, kind: str) -> Any:
     provider = getattr(importlib.import_module(module), f"get_{kind}_provider")()
     # The API's own providers are stand-ins that record nothing.
     return None if type(provider).__module__.startswith(module) else provider
+
+
+def count(name: str, attributes: Mapping[str, str]) -> None:
+    """Add one to the counter `surefoot.{name}`."""
+    # Nobody can have set up a meter provider without importing this, so skip the cost of importing it.
+    if "opentelemetry.metrics" in sys.modules:
+        _counter(name).add(1, attributes)
+
+
+@cache
+def _counter(name: str) -> Counter:
+    from opentelemetry.metrics import get_meter
+
+    return get_meter("surefoot").create_counter(f"surefoot.{name}")
