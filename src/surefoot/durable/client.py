@@ -73,7 +73,7 @@ class Connection:
         self._settings: dict[str, Any] = {}
         if isinstance(target, Client):
             require(
-                (namespace, api_key, tls, ca, cert, key) == (None,) * 6,
+                all(setting is None for setting in (namespace, api_key, tls, ca, cert, key)),
                 "A Temporal client brings its own namespace, key and TLS settings. Leave them out.",
             )
             self._client, self.address = target, target.service_client.config.target_host

@@ -119,7 +119,12 @@ class Fleet:
         await self._connection.client()
         log = await self._post(session, message, decisions, results or {})
         if not await is_finished(log):
-            news = "decisions" if decisions else "results" if results else "prompt" if message else "resume"
+            if decisions:
+                news = "decisions"
+            elif results:
+                news = "results"
+            else:
+                news = "prompt" if message else "resume"
             await self._queue.wake(session, news)
         return session
 
@@ -130,9 +135,8 @@ class Fleet:
         outcome = await Watch(self._agent.store, self._queue, session_name(session, None)).outcome()
         result = load_result(outcome, session)
         typed = blueprint_of(self._agent).output
-        return (
-            typed.typed(result) if typed else result
-        )  # The store holds JSON, and the caller expects the type.
+        # The store holds JSON, and the caller expects the type.
+        return typed.typed(result) if typed else result
 
     async def run(
         self,

@@ -310,7 +310,10 @@ def render(task: Task, outcome: Outcome, exchanges: Sequence[Exchange], calls: S
     for number, exchange in enumerate(exchanges, 1):
         pairs = zip(earlier, exchange.sent, strict=False)
         same = next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(earlier), len(exchange.sent)))
-        blocks.append(f"=== Model call {number}" + f" (its first {same} parts are as before)" * bool(same))
+        heading = f"=== Model call {number}"
+        if same:
+            heading += f" (its first {same} parts are as before)"
+        blocks.append(heading)
         blocks += [f"[{role}]\n{text}" for role, text in [*exchange.sent[same:], ("reply", exchange.reply)]]
         earlier = exchange.sent
     blocks.append("=== Tool calls")

@@ -75,7 +75,9 @@ def check(
         faults += _wrong_words(task, turn, answer, [*earlier, *calls])
     else:
         return f"the run ended as {status}"
-    return faults[0] if faults else _verdict(function, turn, run) if function else ""
+    if faults:
+        return faults[0]
+    return _verdict(function, turn, run) if function else ""
 
 
 def _verdict(function: Callable[..., object], turn: Turn, run: Run) -> str:

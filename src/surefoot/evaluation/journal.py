@@ -197,7 +197,10 @@ def table(columns: Mapping[str, Summary]) -> list[list[str]]:
         ["Answered, but wrong", *(f"{s.wrong_answers}/{s.answered}" for s in each)],
         ["Failed, and said so", *(str(s.honest_failures) for s in each)],
         ["Model calls", *(f"{s.model_calls:,}" for s in each)],
-        *([["  from the cache", *(f"{s.cached_calls:,}" for s in each)]] * any(s.cached_calls for s in each)),
+    ]
+    if any(s.cached_calls for s in each):
+        rows.append(["  from the cache", *(f"{s.cached_calls:,}" for s in each)])
+    rows += [
         ["Input tokens", *(f"{s.input_tokens:,}" for s in each)],
         ["Output tokens", *(f"{s.output_tokens:,}" for s in each)],
     ]

@@ -179,7 +179,9 @@ def _parse(path: Path, lines: dict[Place, int]) -> Any:
         return node and _value(node, (), lines, set())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = ". Check the indentation, and put quotes around text with a colon" * (error.note is None)
+        hint = (
+            ". Check the indentation, and put quotes around text with a colon" if error.note is None else ""
+        )
         raise ConfigurationError(f"{path}, line {line}: {error.problem}{hint}.") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

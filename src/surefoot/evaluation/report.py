@@ -96,7 +96,8 @@ def _details(columns: Sequence[Column], whose: str) -> Iterator[str]:
 def _listed(tasks: Sequence[str]) -> str:
     names = list(dict.fromkeys(tasks))
     more = len(names) - _MOST_TASKS_SHOWN
-    return (", ".join(names[:_MOST_TASKS_SHOWN]) or "none") + f" and {more} more" * (more > 0)
+    shown = ", ".join(names[:_MOST_TASKS_SHOWN]) or "none"
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def misses(columns: Sequence[Column], *, min_solved: float | None, max_wrong: float | None) -> Iterator[str]:

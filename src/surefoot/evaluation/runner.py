@@ -122,7 +122,8 @@ class Job:
     repeat: int
 
     def __str__(self) -> str:
-        return f"{self.task}, {self.column.way}" + f", repeat {self.repeat}" * (self.column.plan.repeats > 1)
+        label = f"{self.task}, {self.column.way}"
+        return f"{label}, repeat {self.repeat}" if self.column.plan.repeats > 1 else label
 
 
 def left_to_run(plan: Plan, columns: Sequence[Column]) -> list[Job]:

@@ -65,11 +65,13 @@ def _claims(text: str) -> Iterator[_Claim]:
         said = re.sub(_QUOTED, "_", sentence[:_LONGEST_SENTENCE])
         has_text = introduces_text or bool(re.search(cues.POINTS_AT_TEXT, said))
         for action in cues.ACTIONS:
-            by_me, it_was = cues.claim_patterns(action)
-            match = own = by_me.search(said)
-            match = match or (
-                re.search(cues.TESTS_PASS, said) if action.name == "run" else it_was.search(said)
-            )
+            match = own = None
+            if cues.verb_pattern(action).search(said):
+                by_me, it_was = cues.claim_patterns(action)
+                own = by_me.search(said)
+                match = own or it_was.search(said)
+            if action.name == "run":
+                match = own or re.search(cues.TESTS_PASS, said)
             if match and not is_introduced and not _is_taken_back(said, match):
                 yield _Claim(action, sentence[:200], bool(own), has_text)
         # What follows "Here is a draft:" is the draft.
@@ -126,9 +128,8 @@ def _backing(
     for outcome in reversed(worked):
         is_recent = id(outcome) in recent
         if ids and (has_failed_on_it or not is_recent):
-            is_relevant = any(
-                map(outcome.mentions, ids)
-            )  # What was done for one order says nothing of another.
+            # What was done for one order says nothing of another.
+            is_relevant = any(map(outcome.mentions, ids))
         else:
             is_relevant = is_recent or not failures
         if is_relevant and _could_back(claim, outcome, fitting, offer):

@@ -56,7 +56,10 @@ class Passthrough:
         dropped = ["model", *(_TOOL_FIELDS if asked.tools and not request.tools else ())]
         has_new_schema = request.output_schema is not asked.output_schema
         is_rewritten = has_new_schema or request.instructions != asked.instructions
-        dropped += [inbound.schema_field] * has_new_schema + ["system"] * is_rewritten
+        if has_new_schema:
+            dropped.append(inbound.schema_field)
+        if is_rewritten:
+            dropped.append("system")
         changed = {
             name: value
             for name in _SETTINGS

@@ -366,8 +366,10 @@ class ResponsesWriter(Writer):
         self._event(f"response.{_EVENTS[kind][1]}.{stage}", **self._place(kind), **fields)
 
     def _place(self, kind: Kind | None = None) -> JSON:
-        index = {"content_index" if kind == "text" else "summary_index": 0} if kind else {}
-        return {"item_id": self._item["id"], "output_index": len(self._output), **index}
+        place = {"item_id": self._item["id"], "output_index": len(self._output)}
+        if kind:
+            place["content_index" if kind == "text" else "summary_index"] = 0
+        return place
 
     def _add(self, item: JSON) -> None:
         self._item = item

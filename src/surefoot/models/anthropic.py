@@ -93,8 +93,14 @@ def generation_of(model: str) -> Generation:
     if not (match := _NAME.search(model)):
         return Generation()
     version, is_haiku = (int(match[2]), int(match[3] or 0)), match[1] == "haiku"
+    if version >= (4, 5):
+        max_tokens = 32_000
+    elif version >= (3, 5):
+        max_tokens = 8192
+    else:
+        max_tokens = 4096
     return Generation(
-        max_tokens=32_000 if version >= (4, 5) else 8192 if version >= (3, 5) else 4096,
+        max_tokens=max_tokens,
         schemas=version >= (4, 5),
         adaptive_thinking=version >= (4, 6),
         xhigh=version >= (4, 7),

@@ -97,7 +97,9 @@ class Ollama(HTTPModel):
         trained = facts.get(f"{facts.get('general.architecture')}.context_length")
         trained = trained if isinstance(trained, int) and trained > 0 else None
         own = re.search(r"^num_ctx\s+(\d{1,9})\s*$", str(shown.get("parameters")), re.MULTILINE)
-        default = int(own[1]) if own else trained if self._is_cloud else None
+        default = trained if self._is_cloud else None
+        if own:
+            default = int(own[1])
         wanted = self.profile.context_window or default or DEFAULT_CONTEXT
         return min(wanted, trained or wanted)
 
@@ -207,7 +209,9 @@ def _messages(message: Message, *, is_own: bool) -> list[dict[str, Any]]:
         return [] if is_empty else [{"role": "assistant", "content": message.text, **present(extras)}]
     parts = user_content(message.parts)
     text = "".join(part.text for part in parts if isinstance(part, Text))
-    text += "\n[An attachment is left out: you cannot read it.]" * sum(map(_is_unreadable, parts))
+    for part in parts:
+        if _is_unreadable(part):
+            text += "\n[An attachment is left out: you cannot read it.]"
     images = [base64_data(part) for part in parts if isinstance(part, Image) and part.data is not None]
     return [present({"role": message.role, "content": text, "images": images or None})] if parts else []
 

@@ -227,7 +227,9 @@ def _replies(body: JSON) -> list[JSON]:
 
 
 def _blocks(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
 
 
 def _joined(first: JSON, second: JSON) -> JSON:

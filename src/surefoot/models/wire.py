@@ -10,7 +10,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from surefoot.core.errors import BadRequestError, ModelConnectionError, ServerError
 from surefoot.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult, new_id
@@ -236,12 +236,15 @@ def read_call(
     except (ValueError, RecursionError):
         pass
     valid = arguments if isinstance(arguments, dict) and is_shallow(arguments) else None
+    problem: Literal["cut_off", "malformed"] | None = None
+    if valid is None:
+        problem = "cut_off" if is_cut_off else "malformed"
     return ToolCall(
         str(name),
         valid or {},
         id=str(call_id or new_id("call")),
         raw_arguments=raw,
-        problem=None if valid is not None else "cut_off" if is_cut_off else "malformed",
+        problem=problem,
         provider_data=provider_data,
     )
 

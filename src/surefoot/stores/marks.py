@@ -45,9 +45,12 @@ def as_text(value: Any) -> str:
 def changes(entries: Sequence[Entry], *, is_first: bool) -> tuple[list[int], list[int]]:
     """The marks that a conversation gains with these entries, and those that it loses."""
     gained = {mark(*found) for entry in entries for found in _sought_by(entry)}
-    edges = ["turn"] * is_first + [entry.kind for entry in entries if entry.kind in ("turn", "end")]
-    unfinished = [mark("status", "unfinished")] if edges else []
-    return ([*gained], unfinished) if edges[-1:] == ["end"] else ([*gained, *unfinished], [])
+    edges = [entry.kind for entry in entries if entry.kind in ("turn", "end")]
+    if edges and edges[-1] == "end":
+        return [*gained], [mark("status", "unfinished")]
+    if edges or is_first:
+        return [*gained, mark("status", "unfinished")], []
+    return [*gained], []
 
 
 def _sought_by(entry: Entry) -> Iterator[tuple[str, ...]]:

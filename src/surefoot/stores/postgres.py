@@ -118,7 +118,8 @@ class PostgresStore:
             tests.append(("(updated, id) < (%s, %s)", after.updated, _key(after.session)))
         tests += [(_MARKED, mark) for mark in probe.marks]
         if probe.needle:
-            tests.append((_HOLDS, *[codec.to_bytes(probe.needle.lower())] * 2))
+            needle = codec.to_bytes(probe.needle.lower())
+            tests.append((_HOLDS, needle, needle))
         where = " AND ".join(str(test[0]) for test in tests)
         rows = await self._pool.run(
             f"SELECT name, length, created, updated FROM surefoot_sessions WHERE {where} "

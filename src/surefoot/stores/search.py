@@ -63,10 +63,13 @@ class Query:
 
     def probe(self, after: SessionInfo | None) -> Probe:
         marks = [mark("metadata", key, value) for key, value in self.metadata.items()]
-        marks += [mark("status", self.status)] if self.status not in ("", UNREADABLE) else []
-        marks += [mark("agent", self.agent)] if self.agent else []
+        if self.status not in ("", UNREADABLE):
+            marks.append(mark("status", self.status))
+        if self.agent:
+            marks.append(mark("agent", self.agent))
         for kind, name in (("intervention", self.intervention), ("tool_error", self.tool_error)):
-            marks += [mark(kind) if name == ANY else mark(kind, name)] if name else []
+            if name:
+                marks.append(mark(kind) if name == ANY else mark(kind, name))
         needle = _needle(self.text or self.model)
         return Probe(marks=marks, needle=needle, since=self.since, until=self.until, after=after, limit=_PAGE)
 

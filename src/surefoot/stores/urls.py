@@ -37,8 +37,11 @@ _ALIASES = {"postgres": "postgresql"}
 def open_store(url: str) -> Store:
     """The store at "sqlite:///relative.db", "sqlite:////absolute.db", "postgresql://…" or "memory:"."""
     match = re.match(r"([a-zA-Z][\w+.-]+):", url) if isinstance(url, str) else None
-    if match and (known := _SCHEMES.get(_ALIASES.get(scheme := match[1].lower(), scheme))):
-        return known[0](url)
+    scheme = match[1].lower() if match else ""
+    scheme = _ALIASES.get(scheme, scheme)
+    if scheme in _SCHEMES:
+        open_url, _ = _SCHEMES[scheme]
+        return open_url(url)
     # The rest of the URL may hold a password, so it is not repeated.
     problem = f"There is no {match[1]!r} store" if match else "A store is named by a URL"
     examples = " or ".join(f'"{example}"' for _, example in _SCHEMES.values())

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from surefoot.core.context import Context
 from surefoot.core.errors import require
 from surefoot.core.events import Intervention
+from surefoot.core.extension import OUTERMOST
 from surefoot.core.messages import Message, ToolCall, ToolResult
 from surefoot.core.model import Model, ModelEvent, ModelWrapper, Request, Response
 from surefoot.core.money import cost_of, cost_of_reply
@@ -32,6 +33,8 @@ class Tracing:
     `model_spans=False` drops the `chat` spans and keeps all else. `capture_content` adds prompts, replies,
     arguments and results to the spans.
     """
+
+    extension_order = OUTERMOST  # There it sees how a run really ends.
 
     def __init__(
         self,
@@ -108,7 +111,12 @@ class Tracing:
             run.fail(result.error)
         if self._content and run.span.is_recording():
             run.span.set_attributes(conventions.of_input(context.turn[:1]))
-            reason = "error" if result.error else "tool_call" if result.calls or result.approvals else "stop"
+            if result.error:
+                reason = "error"
+            elif result.calls or result.approvals:
+                reason = "tool_call"
+            else:
+                reason = "stop"
             run.span.set_attributes(conventions.of_output(Message.assistant(result.text), reason))
 
     async def wrap_tool(

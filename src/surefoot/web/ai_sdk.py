@@ -136,7 +136,12 @@ class AiSdk(Protocol):
                 approvalDescriptor=about,
             )
         self._end_step()
-        reason = "tool-calls" if approvals else "stop" if status is Status.ANSWERED else "other"
+        if approvals:
+            reason = "tool-calls"
+        elif status is Status.ANSWERED:
+            reason = "stop"
+        else:
+            reason = "other"
         self._send("finish", finishReason=reason, messageMetadata={"status": status})
         self._write("[DONE]")
 
