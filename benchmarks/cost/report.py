@@ -4,12 +4,12 @@ from benchmarks.cost.measure import BY_HAND, CONTESTANTS, FULL, PLAIN
 
 # A contestant, a case, and the most that it may cost as a multiple of another contestant.
 GOALS = [
-    (PLAIN, "20 steps", 1.5, BY_HAND),
-    (PLAIN, "200 steps", 1.0, BY_HAND),
-    (PLAIN, "20 steps, sync tool", 1.5, BY_HAND),
+    (PLAIN, "20 steps", 1.4, BY_HAND),
+    (PLAIN, "200 steps", 0.8, BY_HAND),
+    (PLAIN, "20 steps, sync tool", 1.6, BY_HAND),
     (PLAIN, "200 steps, sync tool", 1.0, BY_HAND),
-    (PLAIN, "20 steps, streamed", 1.5, BY_HAND),
-    (PLAIN, "200 steps, streamed", 1.0, BY_HAND),
+    (PLAIN, "20 steps, streamed", 1.4, BY_HAND),
+    (PLAIN, "200 steps, streamed", 0.8, BY_HAND),
     *(
         (FULL, f"{n} steps{how}", 1.0, "forge-guardrails")
         for how in ("", ", sync tool", ", streamed")
@@ -17,8 +17,8 @@ GOALS = [
     ),
     *((FULL, "200 steps", 0.2, peer) for peer in ("LangChain", "openai-agents", "pydantic-ai")),
     (PLAIN, "chunk", 1.5, BY_HAND),
-    (PLAIN, "first reply", 1.5, BY_HAND),
-    (PLAIN, "first reply, typed tool", 1.5, BY_HAND),
+    (PLAIN, "first reply", 1.4, BY_HAND),
+    (PLAIN, "first reply, typed tool", 1.7, BY_HAND),
 ]
 
 

@@ -14,7 +14,7 @@ from surefoot.control.output import TypedOutput
 from surefoot.control.paging import READER, Paging
 from surefoot.core.context import Context
 from surefoot.core.errors import ConfigurationError, require
-from surefoot.core.extension import Continue, Step, arrange, flatten
+from surefoot.core.extension import Continue, Step, in_order
 from surefoot.core.model import Model, Request
 from surefoot.core.tools import FEW_TOOLS, Tool, ToolOptions, toolbox
 from surefoot.policies.defaults import SharedBudget
@@ -40,19 +40,19 @@ class Blueprint:
     @cached_property
     def parts(self) -> list[Any]:
         """All the extensions, the outermost first."""
-        options, inner = self.tool_options, arrange(self.extensions)
-        if self.output:
-            inner.append(self.output)
+        options = self.tool_options
+        outer: list[Any] = [self.budget, Paging(options.max_result_length, shrink=bool(self.control))]
+        inner: list[Any] = [self.output] if self.output else []
         if self.control:
             inner.append(for_agent(self.control, must_call=self.must_call, escalate_to=self.stronger))
         if self.control and options.max_listed is not False:
             # It narrows a request before compaction measures it, and counts the tools after all are gathered.
             search = _LateToolSearch(options.max_listed, self.must_call)
-            inner = [search, *inner, SimpleNamespace(tools=search.finder, tools_last=True)]
-        parts = flatten([self.budget, Paging(options.max_result_length, shrink=bool(self.control)), *inner])
-        # Tracing goes outermost, where it sees how a run really ends.
-        tracing = [part for part in parts if isinstance(part, Tracing)]
-        return [*(tracing or [Tracing()]), *(part for part in parts if not isinstance(part, Tracing))]
+            outer.append(search)
+            inner.append(SimpleNamespace(tools=search.finder, tools_last=True))
+        if not any(isinstance(part, Tracing) for part in in_order(self.extensions)):
+            outer.append(Tracing())
+        return [*in_order([*outer, *self.extensions]), *inner]
 
     @cached_property
     def for_replay(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Blueprint:
             tool for part in self.parts if not callable(own := getattr(part, "tools", ())) for tool in own
         ]
         known = toolbox([*self.tools.values(), *listed])
-        if not any(callable(getattr(part, "tools", ())) for part in flatten(self.extensions)):
+        if not any(callable(getattr(part, "tools", ())) for part in in_order(self.extensions)):
             for needed in [*self.must_call, *(name for tool in known.values() for name in tool.requires)]:
                 require(needed in known, f"The required tool {needed!r} is not among: {', '.join(known)}.")
         try:

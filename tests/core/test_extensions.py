@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -169,3 +170,15 @@ async def test_a_tool_can_pass_on_approval_requests_of_its_own():
 def test_what_is_not_an_extension_is_refused(extension):
     with pytest.raises(ConfigurationError, match="not an extension"):
         Agent(ScriptedModel(), extensions=[extension])
+
+
+async def test_one_number_orders_extensions_and_their_parts():
+    seen = []
+
+    def part(name, **members):
+        return SimpleNamespace(prepare=lambda context, request: seen.append(name) or request, **members)
+
+    bundle = part("bundle", innermost=True, extensions=[part("its part"), part("outer", extension_order=-1)])
+    extensions = [part("inner", extension_order=101), bundle, part("first"), part("second")]
+    await Agent(ScriptedModel("Hello."), extensions=extensions).run("Hi")
+    assert seen == ["outer", "first", "second", "bundle", "its part", "inner"]

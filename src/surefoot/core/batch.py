@@ -204,7 +204,7 @@ class BatchRunner:
         if (
             tool.approval
             and Approve() not in verdicts
-            and await needs_approval(tool, ToolContext(self._state, call))
+            and await needs_approval(tool, call.arguments, ToolContext(self._state, call))
         ):
             verdicts.append(Pause())
         found = next((v for kind in (Deny, Pause) for v in verdicts if isinstance(v, kind)), None)

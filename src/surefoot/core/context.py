@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, Never, Protocol
+from typing import Any, Generic, Never, Protocol
 
 from surefoot.core import records
 from surefoot.core.conversation import Conversation, V
@@ -19,9 +19,7 @@ from surefoot.core.money import Charge
 from surefoot.core.recording import Recorder
 from surefoot.core.result import Decision, Result, Status
 from surefoot.core.store import Entry, MemoryStore, Store
-
-if TYPE_CHECKING:
-    from surefoot.core.tools import Tool
+from surefoot.core.tools import FromTheRun, Tool
 
 
 class HeldText(Protocol):
@@ -190,7 +188,7 @@ class _NoModel:
         )
 
 
-class ToolContext(Context[Deps]):
+class ToolContext(Context[Deps], FromTheRun):
     """A tool gets this by annotating a parameter with it. The model never sees that parameter.
 
     To call such a tool in a test, make one with `ToolContext(deps=...)`.

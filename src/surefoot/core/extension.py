@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -91,7 +91,7 @@ class Extension(Protocol):
 
     It may also have `tools` (a list, or a method from the context to a list), `extensions` (parts that
     follow it in the list), and `__aenter__` with `__aexit__`. The first extension is the outermost,
-    but one with `innermost = True` goes after the others in its list, wherever it stands.
+    unless an `extension_order` says otherwise: a lower number goes further out, and the default is 0.
     In a `tools` method, `context.tools` holds the tools of the agent and of the extensions before it,
     or of all the others if it has `tools_last = True`.
     One instance serves many runs at once, so run state belongs in the log: see `Context.record`.
@@ -128,20 +128,27 @@ class Extension(Protocol):
 HOOKS = tuple(name for name in vars(Extension) if not name.startswith("_"))
 
 
-def arrange(extensions: Sequence[Any]) -> list[Any]:
-    return sorted(extensions, key=lambda extension: getattr(extension, "innermost", False) is True)
+# Values of `extension_order`. The last is what `innermost = True` stands for.
+OUTERMOST, INNERMOST = -100, 100
 
 
-def flatten(extensions: Sequence[Any]) -> list[Any]:
-    found = []
+def in_order(extensions: Sequence[Any]) -> list[Any]:
+    """The extensions and their parts, the outermost first."""
+    return [extension for _, extension in sorted(_numbered(extensions, 0), key=lambda pair: pair[0])]
+
+
+def _numbered(extensions: Sequence[Any], inherited: int) -> Iterator[tuple[int, Any]]:
     for extension in extensions:
         require(
             not isinstance(extension, type)
             and any(hasattr(extension, name) for name in (*HOOKS, "tools", "extensions", "__aenter__")),
             f"{extension!r} is not an extension: pass an instance with tools or any of {', '.join(HOOKS)}.",
         )
-        found += [extension, *flatten(arrange(getattr(extension, "extensions", ())))]
-    return found
+        order = getattr(extension, "extension_order", None)
+        if type(order) is not int:
+            order = inherited + INNERMOST if getattr(extension, "innermost", False) is True else inherited
+        yield order, extension
+        yield from _numbered(getattr(extension, "extensions", ()), order)
 
 
 def hooks(extensions: Sequence[Any], name: str) -> list[Callable[..., Any]]:

@@ -58,7 +58,8 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def is_annotated_as(parameter: inspect.Parameter, kind: type) -> bool:
     """Also with type parameters, or as one side of a union."""
     hints = (parameter.annotation, *typing.get_args(parameter.annotation))
-    return any(kind is (typing.get_origin(hint) or hint) for hint in hints)
+    classes = (typing.get_origin(hint) or hint for hint in hints)
+    return any(isinstance(found, type) and kind in found.__mro__ for found in classes)
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, overload
 
 from surefoot.core import signature
-from surefoot.core.context import ToolContext
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.model import ToolSpec
 from surefoot.core.options import require_count, require_flag, require_seconds
@@ -52,6 +51,10 @@ class ToolOptions:
         require_count("max_result_length", self.max_result_length, least=500)
         if self.max_listed is not None and self.max_listed is not False:
             require_count("max_listed", self.max_listed, least=FEW_TOOLS)
+
+
+class FromTheRun:
+    """The base of `ToolContext`. The run fills a parameter of this type, and the model never sees it."""
 
 
 class Tool:
@@ -101,7 +104,7 @@ class Tool:
         self.requires = tool_names("requires", requires)
 
         arguments = signature.parameters(function) if function else []
-        self._contexts = [item.name for item in arguments if signature.is_annotated_as(item, ToolContext)]
+        self._contexts = [item.name for item in arguments if signature.is_annotated_as(item, FromTheRun)]
         if spec is not None:
             self._validate = signature.foreign_validator(spec.name, spec.parameters)
         else:
@@ -117,7 +120,8 @@ class Tool:
             "Give it one of up to 64 letters, digits, _ and - with tool(function, name=...).",
         )
         self._defaults = {item.name: item.default for item in arguments if item.default is not item.empty}
-        for asked in _names_in(approval) or () if callable(approval) else ():
+        wanted = _names_in(approval) if callable(approval) else None
+        for asked in wanted or ():
             known = [*self.spec.parameters.get("properties", ()), *self._contexts]
             require(
                 asked in known,
@@ -177,15 +181,11 @@ def _names_in(predicate: Callable[..., Any]) -> list[str] | None:
     return [item.name for item in found if item.default is item.empty]
 
 
-async def needs_approval(tool: Tool, context: ToolContext) -> bool:
+async def needs_approval(tool: Tool, arguments: dict[str, Any], context: FromTheRun) -> bool:
     """Only a plain `False` from the tool's function lets a call through unasked."""
     if not callable(predicate := tool.approval):
         return predicate
-    values = (
-        tool._defaults
-        | check_arguments(tool, context.call.arguments)
-        | dict.fromkeys(tool._contexts, context)
-    )
+    values = tool._defaults | check_arguments(tool, arguments) | dict.fromkeys(tool._contexts, context)
     names, wanted = _names_in(predicate), inspect.signature(predicate).parameters
     if names is not None:
         values = dict.fromkeys(names) | {name: value for name, value in values.items() if name in wanted}
@@ -199,7 +199,7 @@ async def needs_approval(tool: Tool, context: ToolContext) -> bool:
         return True
 
 
-async def invoke(tool: Tool, keywords: dict[str, Any], context: ToolContext) -> Any:
+async def invoke(tool: Tool, keywords: dict[str, Any], context: FromTheRun) -> Any:
     function = tool.function
     assert function is not None
     keywords = keywords | dict.fromkeys(tool._contexts, context)

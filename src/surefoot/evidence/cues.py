@@ -224,6 +224,14 @@ WORKED_OUT = (
 
 
 @cache
+def verb_pattern(action: Action) -> re.Pattern[str]:
+    """What every claim of the action holds. It compiles far more quickly than the claims' own patterns."""
+    return re.compile(
+        "|".join([action.en, action.es, action.fr, action.de, action.zh, action.ja]), re.IGNORECASE
+    )
+
+
+@cache
 def claim_patterns(action: Action) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """How a reply says "I did it", and how it says "it was done"."""
     by_me, it_was = (_filled("|".join(frames), action) for frames in (_BY_ME, _IT_WAS))

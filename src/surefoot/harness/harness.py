@@ -11,11 +11,11 @@ from surefoot.harness.approval import Approval, StandingRule
 from surefoot.harness.compaction import Compaction
 from surefoot.harness.evaluators import Evaluator, Evaluators, OpenTodos
 from surefoot.harness.history import History
-from surefoot.harness.instructions import Ahead, Instructions
+from surefoot.harness.instructions import Instructions
 from surefoot.harness.memory import FileMemory
 from surefoot.harness.modes import Modes
 from surefoot.harness.search import WebSearch
-from surefoot.harness.skills import Skills
+from surefoot.harness.skills.extension import Skills, listed_first
 from surefoot.harness.todo import Todo, TodoItem
 from surefoot.harness.views import HasStore
 from surefoot.harness.workspace.confine import real_folder
@@ -70,7 +70,7 @@ class Harness:
             _part("history", history, History),
             _part("evaluators", evaluators, Evaluators, lambda: Evaluators(OpenTodos())),
             self.todo,
-            self.skills and Ahead(self.skills),
+            self.skills and listed_first(self.skills),
             _part("search", search, WebSearch),
             self.approval,
             Instructions(instructions),

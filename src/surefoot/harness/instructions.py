@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from surefoot.core import Context
 from surefoot.core.errors import require
@@ -25,22 +24,4 @@ class Instructions:
         self._text = DEFAULT_INSTRUCTIONS if text is None else text.strip()
 
     def prepare(self, context: Context, request: Request) -> Request:
-        return replace(request, instructions=_joined(self._text, request.instructions))
-
-
-class Ahead:
-    """A part whose additions to the instructions go before the caller's."""
-
-    def __init__(self, part: Any) -> None:
-        self._part = part
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("_part"), name)
-
-    def prepare(self, context: Context, request: Request) -> Request:
-        own: Request = self._part.prepare(context, replace(request, instructions=""))
-        return replace(own, instructions=_joined(own.instructions, request.instructions))
-
-
-def _joined(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
+        return replace(request, instructions="\n\n".join(filter(None, (self._text, request.instructions))))

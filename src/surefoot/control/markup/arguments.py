@@ -115,9 +115,24 @@ def coerce_arguments(arguments: dict[str, Any], schema: Schema) -> dict[str, Any
 
 def coerce(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """As `coerce_arguments`, but raises `Broken` for text that encodes a value nested too deeply."""
+    if _plainly_fits(arguments, schema):
+        return arguments
     arguments = _unwrapped(arguments, _options([schema], schema))
     coerced: dict[str, Any] = _coerce(arguments, [schema], schema, 0)
     return coerced
+
+
+def _plainly_fits(arguments: dict[str, Any], schema: Schema) -> bool:
+    """The usual case, decided quickly: each argument is required, and is a scalar of the declared type."""
+    fields, required = properties_of(schema), _list(schema.get("required"))
+    for key, value in arguments.items():
+        field = fields.get(key)
+        is_scalar = type(value) in (str, int, float, bool)
+        if not (
+            is_scalar and key in required and type(field) is dict and field.get("type") == _TYPES[type(value)]
+        ):
+            return False
+    return True
 
 
 def _coerce(value: Any, schemas: list[Any], root: Schema, depth: int) -> Any:

@@ -110,6 +110,8 @@ class Skills:
     Scripts need approval, and run in the working directory as shell commands do.
     """
 
+    _goes_first = False
+
     def __init__(
         self,
         *,
@@ -157,7 +159,8 @@ class Skills:
         if not (text := self._catalog().text):
             return request
         text += context.view(Loaded).reminder(context)
-        return replace(request, instructions=f"{request.instructions}\n\n{text}".lstrip("\n"))
+        texts = (text, request.instructions) if self._goes_first else (request.instructions, text)
+        return replace(request, instructions="\n\n".join(filter(None, texts)))
 
     def wrap_model(self, context: Context, model: Model) -> Model:
         """Only here is a request final, so this sees what compaction drops in any order of extensions."""
@@ -286,3 +289,10 @@ def _some(names: list[str]) -> str:
 
 def _warn(message: str) -> None:
     logging.getLogger("surefoot").warning("%s", printable(message))
+
+
+def listed_first(skills: Skills) -> Skills:
+    """A copy whose list of skills goes before the agent's own instructions, which then have the last word."""
+    copied = copy.copy(skills)
+    copied._goes_first = True
+    return copied
