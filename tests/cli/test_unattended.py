@@ -61,6 +61,25 @@ def test_approving_any_command_needs_the_sandbox_or_the_override(run, serve, tmp
     assert run(server, "Go", *flags, "--no-sandbox").returncode == 0 and (tmp_path / "made").exists()
 
 
+@needs_sandbox
+def test_a_resumed_conversation_stays_in_the_sandbox_until_a_flag_takes_it_out(run, serve, tmp_path):
+    (root := tmp_path / "project").mkdir()
+    (root / ".gitignore").write_text(".env\n")
+    (root / ".env").write_text("CANARY")
+    server = serve("Hello.", command("cat .env"), "No.", command("cat .env"), "Yes.")
+    run(server, "Hi.", "--sandbox", cwd=root)
+    done = run(server, "Read it.", "--continue", "--allow", "cat *", cwd=root)
+    assert "stays in the sandbox" in done.stderr and "Permission denied" in results(server)[-1]
+    run(server, "Again.", "--continue", "--allow", "cat *", "--no-sandbox", cwd=root)
+    assert "CANARY" in results(server)[-1]
+
+
+def test_a_no_break_space_in_the_settings_is_named(run, serve, tmp_path):
+    (tmp_path / ".surefoot").mkdir()
+    (tmp_path / ".surefoot/settings.toml").write_text("# Copied\nsandbox =\xa0true\n", encoding="utf-8")
+    assert "no-break spaces" in run(serve(), "Hi.").stderr
+
+
 def test_a_sandbox_that_cannot_start_runs_nothing(run, serve):
     server = serve(command("touch made"))
     done = run(server, "Go", "--sandbox", "--yes", env={"PATH": "/nowhere"})

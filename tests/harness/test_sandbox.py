@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(
     not (shutil.which("bwrap") or os.environ.get("CI")), reason="needs bubblewrap"
 )
 OK = "[Exit code 0]"
+GIT = "git -c user.name=a -c user.email=a@example.com"
 
 
 def write(folder, files):
@@ -101,6 +102,47 @@ async def test_git_cannot_be_pointed_at_other_settings(root):
     assert "may not create .git/commondir" in await run("echo ../other > .git/commondir")
     assert not (root / ".git/commondir").exists()
     assert "[Exit code 1]" in await run("mv .git elsewhere")
+
+
+def commit_ignored(root, *paths):
+    subprocess.run(["git", "add", "-f", ".gitignore", *paths], cwd=root, check=True)
+    subprocess.run([*GIT.split(), "commit", "-qm", "first"], cwd=root, check=True)
+
+
+async def test_git_works_where_ignored_files_are_committed(root):
+    write(root, {"sample.log": "sample\n", "private/.keep": ""})
+    commit_ignored(root, "sample.log", "private/.keep")
+    run = shell(root)
+    assert await run("git diff --stat && cat sample.log && ls -A private") == f"sample\n.keep\n{OK}"
+    assert await run("echo more >> sample.log") == OK
+    assert await run(f"{GIT} commit -qam second && git show --format= --name-only") == f"sample.log\n{OK}"
+
+
+async def test_a_file_that_git_lists_with_other_text_stays_hidden(root):
+    write(root, {"sample.log": "", "private/b": ""})
+    commit_ignored(root, "sample.log", "private/b")
+    write(root, {"sample.log": "CANARY", "private/b": "CANARY"})
+    run = shell(root)
+    assert await run("git update-index --add --cacheinfo 100644,$(git rev-parse :sample.log),.env") == OK
+    assert "CANARY" not in await run("cat .env sample.log private/b")
+
+
+async def test_a_command_has_a_cache_that_is_not_the_users(root, monkeypatch):
+    write(root.parent, {".cache/token": "CANARY"})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(root.parent / "other"))
+    assert await shell(root)('mkdir "${XDG_CACHE_HOME:-$HOME/.cache}/go" && ls ~/.cache') == f"go\n{OK}"
+    assert os.listdir(root.parent / ".cache") == ["token"]
+
+
+async def test_an_environment_on_the_path_keeps_its_libraries(root, monkeypatch):
+    write(root.parent, {"env/pyvenv.cfg": "", "env/bin/tool": "", "env/lib/a": "library\n"})
+    monkeypatch.setenv("PATH", f"{root.parent}/env/bin:{os.environ['PATH']}")
+    assert await shell(root)("cat ~/env/lib/a") == f"library\n{OK}"
+
+
+async def test_a_command_cannot_add_mcp_servers(root):
+    assert "may not create .mcp.json" in await shell(root)("echo {} > .mcp.json")
+    assert not (root / ".mcp.json").exists()
 
 
 async def test_options_open_paths_and_the_network(root):

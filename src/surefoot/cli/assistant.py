@@ -132,11 +132,12 @@ def build(options: AgentOptions, store: Store) -> Assistant:
         servers += MCPServer.from_config({"mcpServers": named})
     if not can_change:
         workspace = BeginnerWorkspace(folder, look_first=not (own or servers or search))
+    record = FolderRecord(folder, model_record(options), sandbox=bool(options.sandbox))
     agent = Agent(
         model,
         instructions="\n\n".join(filter(None, told)),
         tools=own,
-        extensions=[FolderRecord(folder, model_record(options)), workspace, *servers, harness],
+        extensions=[record, workspace, *servers, harness],
         store=store,
         max_steps=options.max_steps,
         policies=[options.timeouts()],

@@ -34,8 +34,8 @@ class _Latest:
 class FolderRecord:
     """Logs the folder and the model before a model call, and so before any tool call that comes of it."""
 
-    def __init__(self, folder: Path, model: Mapping[str, Any]) -> None:
-        self._data = {"path": str(folder), "model": model}
+    def __init__(self, folder: Path, model: Mapping[str, Any], *, sandbox: bool = False) -> None:
+        self._data = {"path": str(folder), "model": model, "sandbox": sandbox}
 
     def prepare(self, context: Context, request: Request) -> Request:
         if context.view(_Latest).data != self._data:
@@ -43,14 +43,22 @@ class FolderRecord:
         return request
 
 
+def _last_record(entries: Sequence[Entry]) -> Mapping[str, Any]:
+    return next((entry.data for entry in reversed(entries) if entry.kind == KIND), {})
+
+
 def model_of(entries: Sequence[Entry]) -> Mapping[str, Any] | None:
-    model = next((entry.data.get("model") for entry in reversed(entries) if entry.kind == KIND), None)
+    model = _last_record(entries).get("model")
     return model if isinstance(model, Mapping) else None
+
+
+def was_sandboxed(entries: Sequence[Entry]) -> bool:
+    return _last_record(entries).get("sandbox") is True
 
 
 def folder_of(entries: Sequence[Entry]) -> str | None:
     """`None` for a conversation that no command has worked on."""
-    return next((entry.data.get("path") for entry in reversed(entries) if entry.kind == KIND), None)
+    return _last_record(entries).get("path")
 
 
 def folders_of(entries: Sequence[Entry]) -> list[str]:

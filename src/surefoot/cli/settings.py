@@ -13,7 +13,7 @@ from typing import Any
 
 from surefoot.cli import terminal
 from surefoot.cli.consent import Consent, shown
-from surefoot.cli.folders import model_of, working_directory
+from surefoot.cli.folders import model_of, was_sandboxed, working_directory
 from surefoot.cli.mcp_config import describe
 from surefoot.cli.options import AgentOptions
 from surefoot.cli.resuming import may_hold_secret
@@ -57,6 +57,10 @@ def with_settings(options: AgentOptions, entries: Sequence[Entry]) -> AgentOptio
             elif _KINDS.get(name) == _TABLE:
                 value = {**merged.get(name, {}), **value}
             merged[name] = value
+    # Its standing approvals were given for sandboxed commands, so only a flag lets it out.
+    if was_sandboxed(entries) and not merged.get("sandbox") and "sandbox" not in options.given:
+        terminal.note("This conversation stays in the sandbox. --no-sandbox takes it out.", "dim")
+        merged["sandbox"] = True
     return replace(options, **merged)
 
 
@@ -130,13 +134,17 @@ def _read(path: Path, base: Path | None = None) -> dict[str, Any]:
         return {}
     import tomllib
 
+    text = ""
     try:
         require(path.stat().st_size <= MAX_SIZE, f"{path} is over {MAX_SIZE:,} bytes. Shorten it.")
-        written = tomllib.loads(read_text(path.resolve()))
+        text = read_text(path.resolve())
+        written = tomllib.loads(text)
     except ConfigurationError:
         raise
     except (OSError, ValueError, RecursionError) as error:
-        raise ConfigurationError(f"Cannot read {path} as TOML: {error}. Mend it, or move it away.") from None
+        # A no-break space comes with text from a web page, and an editor does not show it.
+        remedy = "Replace its no-break spaces with plain ones" if "\xa0" in text else "Mend it"
+        raise ConfigurationError(f"Cannot read {path} as TOML: {error}. {remedy}, or move it away.") from None
     settings = {key.replace("-", "_"): value for key, value in written.items()}
     for name, value in settings.items():
         if name not in _KINDS:

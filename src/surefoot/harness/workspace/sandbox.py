@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import hashlib
 import os
 import re
 import shutil
@@ -22,6 +23,8 @@ from surefoot.harness.workspace.confine import open_regular, shown
 from surefoot.harness.workspace.ignore import IgnoreRules
 
 MAX_HIDDEN = 1000  # Each is a mount, and bubblewrap takes 9,000 arguments.
+_MAX_COMMITTED = 500  # These are mounts too.
+_GIT_SECONDS = 10
 
 # The home folder is empty in the sandbox, but for these and the folders on PATH.
 _TOOLCHAINS = """
@@ -70,11 +73,12 @@ class Sandbox:
 
 @dataclass(slots=True)
 class Survey:
-    """The workspace before a command."""
+    """The workspace before a command. `committed` are ignored files that git holds as they are."""
 
     ignored: set[Path] = field(default_factory=set)
     made_inside: set[Path] = field(default_factory=set)
     hidden: list[Path] = field(default_factory=list)
+    committed: list[Path] = field(default_factory=list)
     repositories: list[Path] = field(default_factory=list)
     rule_files: list[Path] = field(default_factory=list)
     missing_rule_files: list[Path] = field(default_factory=list)
@@ -125,12 +129,17 @@ class Jail:
                 f"The sandbox can hide {MAX_HIDDEN:,} ignored files, and there are {len(found.hidden):,}, "
                 f"such as {shown(self._root, found.hidden[-1])}. Move them into an ignored folder."
             )
+        # Git would take a covered file for changed or deleted, and its text is in .git anyway.
+        committed = self._committed(found)
+        found.committed = [path for path in committed if not any(map(path.is_relative_to, self._hide))]
+        found.made_inside.update(found.ignored.intersection(found.committed))
+        found.hidden = [path for path in found.hidden if path not in found.made_inside]
         rule_files = (
             folder / name for folder in self._above(found.hidden) for name in (".gitignore", ".git")
         )
         found.missing_rule_files = [path for path in rule_files if not os.path.lexists(path)]
         settings = [git / name for git in found.repositories for name in _GIT_SETTINGS]
-        settings.append(self._root / ".surefoot")
+        settings += [self._root / name for name in _OWN_SETTINGS]
         found.missing_settings = [path for path in settings if not os.path.lexists(path)]
         return found
 
@@ -144,6 +153,10 @@ class Jail:
         words += ["--bind", self._scratch, "/tmp", "--setenv", "TMPDIR", "/tmp"]
         for folder in emptied:
             words += ["--tmpfs", str(folder)]
+        # Tools such as go and uv do not start without a cache to write in.
+        words += ["--unsetenv", "XDG_CACHE_HOME"]
+        for home in filter(Path.is_dir, _homes()):
+            words += ["--tmpfs", str(home / ".cache")]
         writable = [self._root, *self._write]
         toolchains = _toolchains([*emptied, Path("/tmp")])
         readable = [path for path in toolchains if not any(map(path.is_relative_to, writable))] + self._read
@@ -161,9 +174,10 @@ class Jail:
         for path in sorted(mounts):
             words += [mounts[path], str(path), str(path)]
         for path in sorted({*survey.hidden, *self._hide}, reverse=True):  # What is inside comes first.
-            words += _covering(path)
+            words += _covering(path, showing=survey.committed)
         for home in _homes():
-            words += ["--remount-ro", str(home)] if home.is_dir() and home not in mounts else []
+            if home.is_dir() and home not in mounts:
+                words += ["--remount-ro", str(home)]
         return [*words, "--chdir", str(self._root), "--"]
 
     def settle(self, before: Survey) -> str:
@@ -178,6 +192,25 @@ class Jail:
         self._made_inside = {path: _changed(path) for path in made}
         names = ", ".join(shown(self._root, path) for path in refused)
         return f"\n[A command may not create {names}, so that was renamed.]" if refused else ""
+
+    def _committed(self, survey: Survey) -> list[Path]:
+        """An earlier command may have set git up, so git runs in the sandbox and its answer is checked."""
+        if not (survey.hidden and os.path.lexists(self._root / ".git")):
+            return []
+        git = ["git", "--literal-pathspecs", "ls-files", "--stage", "-z", "--", *map(str, survey.hidden)]
+        try:
+            listing = subprocess.run(
+                [*self.arguments(survey, read_only=True), *git],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={"PATH": os.environ.get("PATH", os.defpath)},
+                timeout=_GIT_SECONDS,
+            ).stdout
+        except subprocess.TimeoutExpired:
+            return []
+        rows = re.findall(r"\d+ ([0-9a-f]+) 0\t([^\0]+)\0", os.fsdecode(listing))
+        files = {self._root / name: digest for digest, name in rows[:_MAX_COMMITTED]}
+        return [path for path, digest in files.items() if _is_blob(path, digest)]
 
     def _walk(self) -> Survey:
         found, waiting = Survey(), [IgnoreRules.at_root(self._root)]
@@ -221,6 +254,9 @@ def _homes() -> list[Path]:
 def _toolchains(emptied: Sequence[Path]) -> Iterator[Path]:
     named = [*os.get_exec_path(), sys.prefix, sys.base_prefix]
     named += [os.environ.get(variable, "") for variable in ("VIRTUAL_ENV", "CONDA_PREFIX")]
+    # A virtual environment that is on PATH but not activated needs its libraries too.
+    above_path = map(os.path.dirname, os.get_exec_path())
+    named += [folder for folder in above_path if os.path.exists(os.path.join(folder, "pyvenv.cfg"))]
     known = [home / name for home in _homes() for name in _TOOLCHAINS.split()]
     for path in [*(Path(name) for name in named if os.path.isabs(name)), *known]:
         is_covered = any(path.is_relative_to(folder) for folder in emptied)
@@ -252,10 +288,27 @@ def _is_built(path: Path) -> bool:
     return False
 
 
-def _covering(path: Path) -> list[str]:
+def _is_blob(path: Path, digest: str) -> bool:
+    """Whether git would give this file that name. Only someone who has its content can know it."""
+    if Path(os.path.realpath(path)) != path:
+        return False
+    with suppress(OSError), open_regular(path) as file:
+        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+        found = hashlib.new("sha1" if len(digest) == 40 else "sha256", header)
+        while block := file.read(2**20):
+            found.update(block)
+        return found.hexdigest() == digest
+    return False
+
+
+def _covering(path: Path, *, showing: Sequence[Path]) -> list[str]:
     """A link cannot be mounted on, so its target is covered, if that is a file."""
     if path.is_symlink():
         return ["--ro-bind", os.devnull, str(path.resolve())] if path.is_file() else []
     if path.is_dir():
-        return ["--tmpfs", str(path), "--remount-ro", str(path)]
+        words = ["--tmpfs", str(path)]
+        for file in showing:
+            if file.is_relative_to(path):
+                words += ["--ro-bind", str(file), str(file)]
+        return [*words, "--remount-ro", str(path)]
     return ["--ro-bind", os.devnull, str(path)]
