@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -259,11 +261,12 @@ async def test_unknown_sessions_and_namespaces_are_refused(site):
             await attempt()
 
 
-async def test_the_documented_program_runs(temporal, tmp_path, monkeypatch, capsys):
+def test_the_documented_program_runs(temporal, tmp_path):
+    """Its fence says "py", so that test_docs.py, which has no Temporal server, leaves it to this test."""
     page = Path(__file__).parents[2] / "docs" / "deployment.md"
-    [program] = re.findall(r"(?ms)^```python\n(.*?)^```$", page.read_text(encoding="utf-8"))
-    monkeypatch.chdir(tmp_path)
-    exec(program.replace("localhost:7233", temporal.address), names := {})
-    async with asyncio.timeout(90):
-        await names["main"]()
-    assert capsys.readouterr().out == "Order 17 is refunded.\n"
+    [program] = re.findall(r"(?ms)^```py\n(.*?)^```$", page.read_text(encoding="utf-8"))
+    assert program.count("localhost:7233") == 1
+    (tmp_path / "shop.py").write_text(program.replace("localhost:7233", temporal.address), encoding="utf-8")
+    command = [sys.executable, "shop.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "Order 17 is refunded.\n"), done.stderr
