@@ -19,7 +19,6 @@ from surefoot.policies import (
     TokenBudget,
     TokenBudgetExceeded,
     TokenBudgetPolicy,
-    shared_permits,
     wrap,
 )
 from tests.fleet.relay import Relay
@@ -146,7 +145,7 @@ async def test_processes_pass_in_the_order_that_they_came(shared, client):
 
 
 async def test_a_waiter_that_stopped_loses_its_place(shared, client, monkeypatch):
-    monkeypatch.setattr(shared_permits, "_RENEWAL", 0.1)
+    monkeypatch.setattr("surefoot.policies.shared._RENEWAL", 0.1)
 
     def limited():
         return wrap(Acting(), RateLimit(requests=1, per=1, **shared))
@@ -217,15 +216,15 @@ async def test_output_costs_no_round_trip_for_each_chunk(shared, client):
 
 
 @pytest.mark.parametrize(
-    ("acts", "used"),
+    ("acts", "error", "used"),
     [
-        (["four", "four", ServerError("Broke.")], 4),
-        (["four", "four", 600], 4),
-        ([ToolCallingUnsupported("No.")], 0),
+        (["four", "four", ServerError("Broke.")], ServerError, 4),
+        (["four", "four", 600], asyncio.CancelledError, 4),
+        ([ToolCallingUnsupported("No.")], ToolCallingUnsupported, 0),
     ],
     ids=["failed", "cancelled", "refused"],
 )
-async def test_a_call_that_ends_early_is_charged_what_it_used(shared, acts, used):
+async def test_a_call_that_ends_early_is_charged_what_it_used(shared, acts, error, used):
     events = []
 
     async def read():
@@ -233,11 +232,12 @@ async def test_a_call_that_ends_early_is_charged_what_it_used(shared, acts, used
             events.append(event)
 
     task = asyncio.create_task(read())
-    while len(events) < 2 and not task.done():
-        await asyncio.sleep(0.01)
-    task.cancel()
-    await asyncio.wait([task])
-    assert task.cancelled() or task.exception()
+    if error is asyncio.CancelledError:
+        while len(events) < 2 and not task.done():
+            await asyncio.sleep(0.01)
+        task.cancel()
+    with pytest.raises(error):
+        await task
     assert TokenBudget(1000, **shared).used == used
 
 

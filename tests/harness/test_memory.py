@@ -113,6 +113,7 @@ async def test_the_index_returns_when_the_history_is_shortened(memory):
 
     driver = Driver(Window(), memory)
     await driver.run(call("memory_write", name="a", text="x"), *[call("memory_read", name="a")] * 12)
+    assert len(driver.model.requests) > 8  # So the window has dropped the first index.
     for request in driver.model.requests[4:]:
         assert [m.text for m in request.messages].count("[Your notes, for memory_read: a]") == 1
 

@@ -83,6 +83,7 @@ def test_a_cut_anywhere_gives_no_wrong_call(name):
     for cut in range(len(text)):
         found = calls(text[:cut])
         assert found == wanted[: len(found)], text[:cut]
+    assert calls(text) == wanted  # Finding nothing would pass the loop above.
     single = WRITERS[name](ONE)
     for cut in range(single.index("Oslo"), single.index("12") + 3):
         parsed = parse_tool_calls("Looking.\n" + single[:cut], TOOLS)
