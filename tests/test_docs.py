@@ -1,57 +1,45 @@
-"""Runs the Python blocks of the README and of each page in docs/, and checks their links and commands."""
+"""Runs each Python block of the README, CONTRIBUTING and docs/ alone, and checks their links and commands."""
 
-import ast
-import asyncio
 import re
+import runpy
 import shlex
-import sys
-import types
-from pathlib import Path
 
 import pytest
 import typer
 
-import surefoot.agent
-from surefoot import ToolCall
 from surefoot.cli.app import app
-from surefoot.testing import ScriptedModel
+from tests.support.manual import ROOT, blocks, script_the_readmes_model
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
-
-
-def run_page(page, monkeypatch):
-    module = types.ModuleType("page")
-    monkeypatch.setitem(sys.modules, "page", module)
-    with asyncio.Runner() as runner:
-        for number, source in enumerate(blocks(page, "python"), 1):
-            code = compile(source, f"{page.name}, block {number}", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            if waiting := eval(code, vars(module)):
-                runner.run(waiting)
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(page, source, id=f"{page.name}-{number}")
+    for page in PAGES
+    if page.name != "tutorial.md"  # Its files import each other, so test_tutorial.py runs them together.
+    for number, source in enumerate(blocks(page, "python"), 1)
+]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_page(page, monkeypatch)
+def paste_and_run(source, folder, monkeypatch):
+    """As `python example.py` would in an empty folder, but without the time that a new process takes."""
+    monkeypatch.chdir(folder)
+    (folder / "example.py").write_text(source, encoding="utf-8")
+    runpy.run_path(str(folder / "example.py"), run_name="__main__")
+
+
+@pytest.mark.parametrize(("page", "source"), EXAMPLES)
+def test_an_example_runs_when_pasted_alone_into_a_file(page, source, tmp_path, monkeypatch):
+    if page == README:
+        script_the_readmes_model(monkeypatch)
+    paste_and_run(source, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.live)])
-def test_the_code_of_the_readme_runs(is_real, tmp_path, monkeypatch, capsys):
-    def answer(request):
-        return request.messages[-1].results[0].content
-
+def test_the_agent_of_the_readme_answers(is_real, tmp_path, monkeypatch, capsys):
     if not is_real:
-        model = ScriptedModel(ToolCall("order_status", {"order_id": "A-17"}), answer)
-        monkeypatch.setattr(surefoot.agent, "resolve_model", lambda name: model)
-    monkeypatch.chdir(tmp_path)
-    run_page(PAGES[0], monkeypatch)
+        script_the_readmes_model(monkeypatch)
+    source = next(source for source in blocks(README, "python") if "def order_status" in source)
+    paste_and_run(source, tmp_path, monkeypatch)
     assert "Tuesday" in capsys.readouterr().out
 
 
@@ -63,7 +51,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
+    readme = README.read_text(encoding="utf-8")
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
 
 
