@@ -6,10 +6,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
 PEERS_VENV ?= .venv-peers
 BENCH_VENV ?= .venv-bench
+DOCS_VENV ?= .venv-docs
 QUESTION ?= Who supplies the butter?
 CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
-.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients test-browser test-web servers bench bench-faults bench-replay lint constraints
+.PHONY: demo test test-live test-fleet test-peers test-peers-live test-clients test-browser test-web test-tutorial docs servers bench bench-faults bench-replay lint constraints
 
 demo: $(VENV)/.demo ## Ask the embedded model about examples/bakery
 	cd examples/bakery && $(BIN)/surefoot run --model local "$(QUESTION)" </dev/null
@@ -37,6 +38,9 @@ test-browser: $(VENV)/.dev ## `surefoot ui` in a browser. Needs chromium on PATH
 test-web: $(VENV)/.dev .tools/web/.installed ## surefoot.web, read by the AI SDK's and AG-UI's own clients. Needs npm
 	$(BIN)/pytest -q -m npm tests/web
 
+test-tutorial: $(VENV)/.dev ## The tutorial with its install step, in a new environment
+	TEST_INSTALL=1 $(BIN)/pytest -q tests/test_tutorial.py
+
 test-fleet: $(VENV)/.dev ## The tests that start PostgreSQL, Valkey and Temporal
 	$(BIN)/pytest -q -m fleet $(FLEET)
 
@@ -55,6 +59,11 @@ bench-faults: $(BENCH_VENV)/.bench ## Eighteen faults, met by Surefoot and by ot
 bench-replay: $(VENV)/.dev ## Recorded runs of real models, through a default Agent. Skips without them
 	$(BIN)/python -m benchmarks.replay $(REPLAY)
 
+# The reference sets its signatures with ruff, which it looks for on PATH.
+docs: $(DOCS_VENV)/.docs ## The manual and the API reference, as a site in build/site
+	$(DOCS_VENV)/bin/python scripts/build_site.py
+	PATH="$(abspath $(DOCS_VENV))/bin:$$PATH" $(DOCS_VENV)/bin/zensical build --clean --strict
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -63,7 +72,7 @@ lint: $(VENV)/.dev
 
 constraints: $(VENV)/.pip ## Pin the newest versions
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev --group docs \
 		--no-header --no-annotate --upgrade pyproject.toml --output-file constraints.txt
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra gateway --extra local --group bench \
 		--no-header --no-annotate --upgrade pyproject.toml --output-file tests/peers/constraints.txt
@@ -80,6 +89,12 @@ $(VENV)/.demo: $(VENV)/.pip pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.pip pyproject.toml constraints.txt
 	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
+	@touch $@
+
+$(DOCS_VENV)/.docs: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DOCS_VENV)
+	$(DOCS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check "pip>=25.1"
+	$(DOCS_VENV)/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --group docs
 	@touch $@
 
 # The peers pin versions of their own, so they get their own environment.

@@ -17,6 +17,8 @@ from surefoot.testing.scripted import events_of
 
 
 class Fault(StrEnum):
+    """The ways in which a `FaultyModel` can spoil a call."""
+
     ANNOUNCEMENT = "announcement"
     EMPTY_REPLY = "empty_reply"
     REPEATED_CALL = "repeated_call"

@@ -179,6 +179,8 @@ def _families(model: str) -> frozenset[str]:
 
 
 class ParseStatus(StrEnum):
+    """Whether a reply holds calls, is plain text, or tries to make a call that cannot be read."""
+
     CALLS = "calls"
     PLAIN = "plain"
     MALFORMED = "malformed"
