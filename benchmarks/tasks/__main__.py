@@ -29,7 +29,7 @@ from surefoot.evaluation.journal import Journal, digest, digest_files
 from surefoot.evaluation.reading import BUILT_IN, read_suite, select
 
 HERE = Path(__file__).parent
-SCORING = [Path(checks.__file__).with_name(f"{name}.py") for name in ("checks", "matching", "mocks", "suite")]
+SCORING = [Path(checks.__file__).with_name(f"{name}.py") for name in ("checks", "mocks", "suite")]
 
 
 def parse():

@@ -14,7 +14,6 @@ from surefoot.policies import (
     TokenBudget,
     TokenBudgetExceeded,
     TokenBudgetPolicy,
-    redis_server,
     wrap,
 )
 from tests.fleet.passwords import assert_is_clear, no_password_is_logged  # noqa: F401
@@ -93,7 +92,7 @@ async def test_failing_open_keeps_the_rate_within_the_process(server, caplog):
 
 
 async def test_failing_open_goes_on_from_the_last_count_and_pays_later(server, monkeypatch):
-    monkeypatch.setattr(redis_server, "_LONG_REST", 0.2)
+    monkeypatch.setattr("surefoot.policies.shared._LONG_REST", 0.2)
     budget = TokenBudget(10, shared=server.url, key="k", fail_open=True)
     model = wrap(Acting(), TokenBudgetPolicy(budget))
     await ask(model)

@@ -173,6 +173,8 @@ class State(Enum):
 
 
 class Queue:
+    """Starts, wakes, watches and cancels the workflows of one task queue."""
+
     def __init__(self, connection: Connection, queue: str) -> None:
         self._connection = connection
         self._queue = queue

@@ -304,6 +304,7 @@ class Exchange:
 
 
 def render(task: Task, outcome: Outcome, exchanges: Sequence[Exchange], calls: Sequence[Call]) -> str:
+    """What a model was sent and what it wrote, as text for a person."""
     verdict = "solved" if outcome.solved else f"not solved: {outcome.problem}"
     blocks = [f"Task {task.id} ({task.kind}), {verdict}\n" + "\n".join(turn.prompt for turn in task.turns)]
     earlier: list[tuple[str, str]] = []

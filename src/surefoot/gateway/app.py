@@ -253,6 +253,8 @@ def _writer_for(connection: Connection) -> type[Writer]:
 
 
 class Access:
+    """Who may use the gateway."""
+
     def __init__(self, *, api_key: str | None, hosts: Sequence[str], origins: Sequence[str]) -> None:
         require(
             api_key is None or re.fullmatch(r"[!-~]+", api_key),

@@ -132,6 +132,8 @@ class Piece:
 
 
 class Writer(ABC):
+    """Writes one reply to the client, out of one or more from the model."""
+
     def __init__(self, inbound: Inbound, model: str) -> None:
         self._inbound, self._model = inbound, model
         self._total: JSON = {}

@@ -1,7 +1,7 @@
 """The counts of budgets and rate limits in Redis or Valkey, for blocking code and for any event loop.
 
-Rate-limit libraries take one cost at a time, for good. This needs requests and tokens taken together,
-corrections afterwards, and a line.
+Rate-limit libraries take one cost at a time, for good. A shared rate limit needs requests and tokens taken
+together, corrections afterwards, and a line.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ _RESET = "return redis.call('DEL', KEYS[1])"
 _RENEWAL = 1.0  # Seconds. A waiter asks again this often, and loses its place after three times as long.
 
 # `requests` and `tokens` are what the buckets lack. `line` holds {ticket, tokens, expiry} for each waiter.
-_SCRIPT = """
+_PERMITS = """
 local action, ticket = ARGV[1], ARGV[2]
 local want_requests, want_tokens = tonumber(ARGV[3]), tonumber(ARGV[4])
 local burst, request_gap = tonumber(ARGV[5]), tonumber(ARGV[6])
@@ -103,6 +103,8 @@ class Unavailable(PolicyError):
 
 
 class Server:
+    """The connection to one Redis or Valkey server."""
+
     def __init__(self, url: str) -> None:
         self._redis = redis = import_extra("redis", "redis")
         try:
@@ -177,7 +179,7 @@ def _cause(error: Exception) -> str:
 
 
 class SharedLedger:
-    """With less than `near` left, each chunk is sent, so that every stream stops at the limit."""
+    """A budget's count. With less than `near` left each chunk is sent, so all streams stop at the limit."""
 
     def __init__(
         self, kind: str, shared: str, key: str | None, *, limit: int, near: int, fail_open: bool
@@ -266,6 +268,8 @@ class SharedLedger:
 
 
 class SharedPermits:
+    """A rate limit's counts."""
+
     def __init__(
         self,
         shared: str,
@@ -324,4 +328,6 @@ class SharedPermits:
         return self._server.submit(job)
 
     def _run(self, *values: float | str) -> float:
-        return float(self._server.run(_SCRIPT, self._key, *values, *self._shape, is_optional=self._fail_open))
+        return float(
+            self._server.run(_PERMITS, self._key, *values, *self._shape, is_optional=self._fail_open)
+        )

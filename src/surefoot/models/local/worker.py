@@ -25,6 +25,7 @@ _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 
 
 def start_server(path: Path, key: str, context_window: int | None, threads: int | None) -> Any:
+    """Set up llama.cpp's server for one user on this machine."""
     trained = _trained_context(path)
     llama = import_extra("xllamacpp", "local")
     params = llama.CommonParams()
