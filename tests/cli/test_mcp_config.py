@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from surefoot.cli.mcp_config import mcp_extensions
+from surefoot.cli.assistant.consent import mcp_extensions
 from surefoot.core import ConfigurationError
 from surefoot.harness import MCPServer
 

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from surefoot import Agent, ToolCall, ToolContext
 from surefoot.cli.app import app
-from surefoot.cli.folders import FolderRecord
-from surefoot.cli.storage import default_store
+from surefoot.cli.assistant.resuming import FolderRecord
+from surefoot.cli.options import default_store
 from surefoot.core import Entry, StoreError
 from surefoot.harness import FileMemory
 from surefoot.testing import ScriptedModel
@@ -208,7 +208,7 @@ def test_the_real_command_pipes_an_export_and_reports_errors(ticket, folder):
 
 def take_note(folder):
     model = ScriptedModel(ToolCall("memory_write", {"name": "a/b.md", "text": "Secret"}), "Noted.")
-    extensions = [FolderRecord(folder), FileMemory(working_directory=folder)]
+    extensions = [FolderRecord(folder, {}), FileMemory(working_directory=folder)]
     Agent(model, extensions=extensions, store=default_store()).run_sync("Go", session="s")
     (note,) = folder.glob("agent-file-memory/*/a/b.md")
     return note

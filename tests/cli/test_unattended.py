@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from surefoot import Agent, Harness, ToolCall
-from surefoot.cli.approvals import allowed_in_advance
+from surefoot.cli.assistant.approvals import allowed_in_advance
 from surefoot.cli.options import AgentOptions
 from surefoot.harness import Workspace
 from surefoot.testing import ScriptedModel

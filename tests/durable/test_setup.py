@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from surefoot import Agent
-from surefoot.cli.task_file import read_tasks
+from surefoot.cli.fleet.batch import read_tasks
 from surefoot.core import ConfigurationError
 from surefoot.durable import Fleet
 from surefoot.testing import ScriptedModel

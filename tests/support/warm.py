@@ -53,7 +53,7 @@ if __name__ == "__main__":
     import gc
     from importlib import import_module
 
-    for module in ("surefoot.cli.dispatch", "httpx2", "httpcore2", "jsonschema"):
+    for module in ("surefoot.cli.app", "httpx2", "httpcore2", "jsonschema"):
         import_module(module)
     gc.freeze()
     for line in sys.stdin:

@@ -19,10 +19,17 @@ import typer
 from surefoot.cli import terminal
 from surefoot.cli.credentials import choose_model, provider_of
 from surefoot.cli.loading import load_object, load_tools
-from surefoot.cli.options import AsJSON, BaseURL, MaxSteps, ProfileFile, ToolModules, with_agent_options
-from surefoot.cli.report import errors_as_json, print_json
+from surefoot.cli.options import (
+    AsJSON,
+    BaseURL,
+    MaxSteps,
+    ProfileFile,
+    ToolModules,
+    data_folder,
+    with_agent_options,
+)
+from surefoot.cli.outcome import errors_as_json, print_json
 from surefoot.cli.serve import FirstEvent, Idle, Total
-from surefoot.cli.storage import data_folder
 from surefoot.core.errors import ConfigurationError, ModelError, require
 from surefoot.core.model import Model
 from surefoot.core.threads import run_blocking
@@ -286,10 +293,12 @@ def _run(options: EvalOptions, plan: Plan, name: str, model: Model) -> list[Colu
         nonlocal done
         done += 1
         verdict = outcome.answer if outcome.status == "error" else outcome.problem or "solved"
-        cached = f", {outcome.cached_seconds:.0f} of them cached" * bool(outcome.cached_calls)
+        cached = f", {outcome.cached_seconds:.0f} of them cached" if outcome.cached_calls else ""
         terminal.note(f"[{done}/{total}] {job}: {verdict} ({outcome.seconds:.0f} s{cached})")
 
-    resume = f"Run the same command{' without --fresh' * plan.fresh} to resume."
+    resume = (
+        "Run the same command without --fresh to resume." if plan.fresh else "Run the same command to resume."
+    )
     try:
         with spinner or nullcontext():
             run_blocking(lambda: run_all(plan, jobs, on_start=on_start, on_end=on_end))

@@ -22,6 +22,6 @@ def main() -> None:
 
     if is_held:
         signal.signal(signal.SIGINT, hold)
-    from surefoot.cli.dispatch import dispatch
+    from surefoot.cli.app import dispatch
 
     sys.exit(dispatch(allow_interrupts))

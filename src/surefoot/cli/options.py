@@ -1,9 +1,10 @@
-"""Options that several commands share."""
+"""Options that several commands share, and where the commands keep their data."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,9 +12,19 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
-from surefoot.cli.mcp_config import MCPFiles
-from surefoot.cli.storage import StoreURL
+from surefoot.core.store import Store
 from surefoot.policies import Timeout
+from surefoot.stores import SQLiteStore, open_store
+
+StoreURL = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="URL",
+        envvar="SUREFOOT_STORE",
+        help="Where conversations are kept, as in sqlite:///runs.db. By default, in your data folder.",
+    ),
+]
 
 ModelName = Annotated[
     str,
@@ -56,6 +67,12 @@ ToolModules = Annotated[
         "--tools",
         metavar="MODULE",
         help="Add your own tools: a module or .py file, or its :name. Repeatable.",
+    ),
+]
+MCPFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--mcp", metavar="FILE", help="Use the MCP servers in this mcpServers JSON file. Repeatable."
     ),
 ]
 AllTools = Annotated[
@@ -104,6 +121,19 @@ TrustProject = Annotated[
 _TIMEOUT = Timeout()
 
 
+def data_folder() -> Path:
+    import platformdirs
+
+    chosen = os.environ.get("SUREFOOT_DATA_DIR")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("surefoot", appauthor=False)
+
+
+def default_store(url: str | None = None) -> Store:
+    """The store that `--store` or SUREFOOT_STORE names, or else the user's own."""
+    url = url or os.environ.get("SUREFOOT_STORE")
+    return open_store(url) if url else SQLiteStore(data_folder() / "sessions.db")
+
+
 @dataclass(frozen=True, kw_only=True)
 class AgentOptions:
     """The flags of `run` and `chat`."""
@@ -135,9 +165,8 @@ class AgentOptions:
     # The rest have no flag.
     sends_key: bool = True  # False once a chat has moved to a server other than --base-url.
     mcp_servers: Mapping[str, Any] = field(default_factory=dict)
-    given: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # What flags and variables said, before the settings.
+    # What flags and variables said, before the settings.
+    given: Mapping[str, Any] = field(default_factory=dict)
 
     def timeouts(self) -> Timeout:
         first_event, idle = self.first_event_timeout or None, self.idle_timeout or None

@@ -7,11 +7,10 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli import exits, terminal
-from surefoot.cli.options import AsJSON, BaseURL
-from surefoot.cli.report import errors_as_json, print_json
-from surefoot.cli.sessions import Session
-from surefoot.cli.storage import StoreURL, default_store
+from surefoot.cli import terminal
+from surefoot.cli.options import AsJSON, BaseURL, StoreURL, default_store
+from surefoot.cli.outcome import EXIT_ERROR, errors_as_json, print_json
+from surefoot.cli.sessions.commands import Session
 from surefoot.core.errors import require
 from surefoot.core.inspection import NO_RECORD
 
@@ -62,4 +61,4 @@ def replay(
             if played.difference
             else "No difference."
         )
-    return exits.ERROR if played.difference else 0
+    return EXIT_ERROR if played.difference else 0

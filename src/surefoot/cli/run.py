@@ -9,19 +9,16 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli import exits, terminal
-from surefoot.cli.approvals import decide, show_request
-from surefoot.cli.assistant import Assistant, build, find_conversation, require_same_folder
+from surefoot.cli import terminal
+from surefoot.cli.assistant.approvals import decide, show_request
+from surefoot.cli.assistant.building import Assistant, build
+from surefoot.cli.assistant.progress import watch
+from surefoot.cli.assistant.resuming import find_conversation, require_same_folder, resume_command
+from surefoot.cli.assistant.settings import with_settings
 from surefoot.cli.credentials import name_the_key
-from surefoot.cli.keyboard import open_keyboard
-from surefoot.cli.options import AgentOptions, AsJSON, with_agent_options
-from surefoot.cli.piped import piped_text
-from surefoot.cli.progress import watch
-from surefoot.cli.report import errors_as_json, print_failure, report
-from surefoot.cli.resuming import resume_command
-from surefoot.cli.settings import with_settings
-from surefoot.cli.signals import orderly_exit
-from surefoot.cli.storage import default_store
+from surefoot.cli.inputs import open_keyboard, piped_text
+from surefoot.cli.options import AgentOptions, AsJSON, default_store, with_agent_options
+from surefoot.cli.outcome import EXIT_INTERRUPTED, errors_as_json, orderly_exit, print_failure, report
 from surefoot.core.errors import ModelError, require
 from surefoot.core.result import Decision, Result
 from surefoot.core.store import MemoryStore
@@ -58,7 +55,8 @@ def run(
         if prompt is None:
             require(log.entries, f"There is no conversation {log.session!r} in this store. Give it a task.")
             require_same_folder(log)
-        assistant, as_before = build(options, store), ["--json"] * as_json
+        assistant = build(options, store)
+        as_before = ["--json"] if as_json else []
         if assistant.limits:
             terminal.note(assistant.limits, "dim")
 
@@ -81,7 +79,7 @@ def run(
             print(message, file=sys.stderr)
             if as_json:
                 print_failure("Interrupted", message, session=log.session)
-            return exits.INTERRUPTED
+            return EXIT_INTERRUPTED
         for request in result.approvals:
             show_request(request)
             if is_kept:

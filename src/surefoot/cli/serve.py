@@ -175,9 +175,12 @@ def serve(
         Timeout(total=timeout or None, first_event=first_event_timeout or None, idle=idle_timeout or None)
     )
     fields = dict(map(_field, profile_field or ()))
-    fields |= {"context_window": context_window} if context_window else {}
-    fields |= {"native_tools": False} if no_native_tools else {}
-    fields |= {"opens_reasoning": True} if opens_reasoning else {}
+    if context_window:
+        fields["context_window"] = context_window
+    if no_native_tools:
+        fields["native_tools"] = False
+    if opens_reasoning:
+        fields["opens_reasoning"] = True
     first = _described(model, base_url, {**(load_profile(profile) if profile else {}), **fields})
     gateway = Gateway(
         first,

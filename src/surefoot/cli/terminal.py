@@ -18,6 +18,7 @@ _UNSAFE = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e]
 _NOT_PLAIN = re.compile("[^\t\n -~]")
 # Fillers and variation selectors, which count as printable.
 _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 # The library's messages name its Python arguments.
 _FLAGS = {
     ", or pass api_key=": "",
@@ -52,6 +53,11 @@ def _spelled(char: str) -> str:
 def one_line(text: str, width: int | None = None) -> str:
     line = inert(" ".join(text[: width and width * 8].split()))
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def diff_style(number: int, line: str) -> str:
+    """For a line of a unified diff, whose first two lines name the file."""
+    return "bold" if number < 2 else _DIFF_STYLES.get(line[:1], "")
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from surefoot.cli import terminal
-from surefoot.cli.storage import StoreURL, default_store
+from surefoot.cli.options import StoreURL, default_store
 from surefoot.core.errors import import_extra
 
 

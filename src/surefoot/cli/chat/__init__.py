@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from surefoot.cli.options import AgentOptions, with_agent_options
-from surefoot.cli.signals import orderly_exit
+from surefoot.cli.outcome import orderly_exit
 from surefoot.core.errors import require
 
 

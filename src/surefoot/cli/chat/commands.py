@@ -12,7 +12,7 @@ from surefoot.cli import terminal
 from surefoot.cli.chat.state import Chat
 from surefoot.cli.chat.view import todo_rows
 from surefoot.cli.credentials import provider_of
-from surefoot.cli.timeline import counted, tokens
+from surefoot.cli.sessions.timeline import counted, tokens
 from surefoot.core.errors import require
 from surefoot.core.inspection import summarize
 from surefoot.core.messages import new_id
@@ -28,7 +28,6 @@ _KEYS = {
     "Ctrl-C": "Stop the turn, and keep the conversation",
     "Ctrl-D": "Leave",
 }
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 _NO_CHANGES = "There are no file edits to {}. What commands change is not recorded."
 
 
@@ -92,10 +91,7 @@ def _diff(chat: Chat) -> None:
         terminal.note(_NO_CHANGES.format("show"))
     for file in files:
         lines = terminal.visible(file.diff()).expandtabs(4).splitlines()
-        rows = [
-            Text(line, "bold" if number < 2 else _DIFF_STYLES.get(line[:1], ""))
-            for number, line in enumerate(lines)
-        ]
+        rows = [Text(line, terminal.diff_style(number, line)) for number, line in enumerate(lines)]
         terminal.console().print(Text("\n").join(rows))
 
 

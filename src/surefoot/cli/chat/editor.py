@@ -17,7 +17,7 @@ from prompt_toolkit.lexers import SimpleLexer
 from prompt_toolkit.styles import Style
 
 from surefoot.cli import terminal
-from surefoot.cli.storage import data_folder
+from surefoot.cli.options import data_folder
 
 _STYLE = Style.from_dict(
     {
@@ -61,8 +61,8 @@ class Typing:
             elif key == "\x15":  # Ctrl-U
                 self.text = ""
             elif key == "\x17":  # Ctrl-W
-                self.text = self.text.rstrip().rpartition(" ")[0]
-                self.text += " " if self.text else ""
+                kept = self.text.rstrip().rpartition(" ")[0]
+                self.text = f"{kept} " if kept else ""
             elif key == "\t" or key[0] >= " ":
                 self.text += key
         return "\n".join(sent).rstrip()

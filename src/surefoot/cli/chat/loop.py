@@ -8,17 +8,19 @@ from contextlib import closing, contextmanager, suppress
 from rich.text import Text
 
 from surefoot.cli import terminal
-from surefoot.cli.assistant import find_conversation, require_same_folder
+from surefoot.cli.assistant.resuming import (
+    find_conversation,
+    require_same_folder,
+    resume_command,
+    working_directory,
+)
+from surefoot.cli.assistant.settings import with_settings
 from surefoot.cli.chat.commands import COMPLETIONS, run_command
 from surefoot.cli.chat.editor import Editor, as_message, is_command
 from surefoot.cli.chat.state import Chat
-from surefoot.cli.folders import working_directory
-from surefoot.cli.keyboard import open_keyboard
-from surefoot.cli.options import AgentOptions
-from surefoot.cli.resuming import resume_command
-from surefoot.cli.settings import with_settings
-from surefoot.cli.storage import default_store
-from surefoot.cli.timeline import counted
+from surefoot.cli.inputs import open_keyboard
+from surefoot.cli.options import AgentOptions, default_store
+from surefoot.cli.sessions.timeline import counted
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ConfigurationError, ModelError, SurefootError
 from surefoot.core.store import MemoryStore

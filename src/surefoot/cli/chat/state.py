@@ -11,14 +11,15 @@ from dataclasses import replace
 from rich.text import Text
 
 from surefoot.cli import terminal
-from surefoot.cli.approvals import decide
-from surefoot.cli.assistant import Assistant, build, read_conversation, require_same_folder
+from surefoot.cli.assistant.approvals import decide
+from surefoot.cli.assistant.building import Assistant, build
+from surefoot.cli.assistant.resuming import read_conversation, require_same_folder
 from surefoot.cli.chat.editor import Typing, as_message, is_command
 from surefoot.cli.chat.view import TurnView
 from surefoot.cli.credentials import name_the_key, same_server
-from surefoot.cli.keyboard import Keyboard
+from surefoot.cli.inputs import Keyboard
 from surefoot.cli.options import AgentOptions
-from surefoot.cli.report import warn
+from surefoot.cli.outcome import warn
 from surefoot.core.context import Context, RunState
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import ModelError, require

@@ -25,8 +25,8 @@ from rich.table import Table
 from rich.text import Text
 
 from surefoot.cli import terminal
+from surefoot.cli.assistant.progress import CommandOutput, describe
 from surefoot.cli.chat.editor import Typing
-from surefoot.cli.progress import CommandOutput, describe
 from surefoot.core import events
 from surefoot.core.result import Result
 from surefoot.core.streaming import Event, RunStream

@@ -8,8 +8,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from surefoot.harness.workspace.atomic import write_atomically
-from surefoot.harness.workspace.confine import as_stored, check_new_name, confine, errors_named
+from surefoot.harness.workspace.confine import (
+    as_stored,
+    check_new_name,
+    confine,
+    errors_named,
+    write_atomically,
+)
 from surefoot.harness.workspace.decoding import read_text
 
 MAX_NOTE_SIZE = 1_000_000

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from surefoot.harness.skills.format import properties, read_small, split
 from surefoot.harness.workspace.confine import as_stored, confine, errors_named, shown
-from surefoot.harness.workspace.ignore import IgnoreRules
-from surefoot.harness.workspace.tree import Tree
+from surefoot.harness.workspace.tree import IgnoreRules, Tree
 
 MANIFESTS = ("SKILL.md", "skill.md")
 USER_SKILLS = "~/.agents/skills"

@@ -14,8 +14,7 @@ from surefoot.core import records
 from surefoot.core.messages import Message, new_id
 from surefoot.core.store import Entry
 from surefoot.harness.views import HasStore, replay
-from surefoot.harness.workspace.atomic import write_atomically
-from surefoot.harness.workspace.confine import confine, printable
+from surefoot.harness.workspace.confine import confine, printable, write_atomically
 from surefoot.harness.workspace.decoding import as_text
 from surefoot.harness.workspace.editing import common_ends, read_bytes, unified_diff
 

@@ -46,7 +46,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
             number = 1
             while piece := text.readline(_PIECE_LENGTH):
                 yield number, piece
-                number += piece[-1] == "\n"
+                if piece.endswith("\n"):
+                    number += 1
 
 
 def detect_encoding(data: bytes) -> str:

@@ -20,7 +20,7 @@ from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.messages import new_id
 from surefoot.core.options import require_flag
 from surefoot.harness.workspace.confine import open_regular, shown
-from surefoot.harness.workspace.ignore import IgnoreRules
+from surefoot.harness.workspace.tree import IgnoreRules
 
 MAX_HIDDEN = 1000  # Each is a mount, and bubblewrap takes 9,000 arguments.
 _MAX_COMMITTED = 500  # These are mounts too.

@@ -69,16 +69,19 @@ class Workspace:
             return shown(self.root, start)
         entries = list(islice(tree.walk(start), _MAX_COUNTED))
         names = self._fit(
-            shown(self.root, entry) + "/" * is_folder for entry, is_folder in entries[:_MAX_LISTED]
+            shown(self.root, entry) + ("/" if is_folder else "") for entry, is_folder in entries[:_MAX_LISTED]
         )
         # A folder needs no line of its own when its files have theirs.
         opened = {shown(self.root, entry.parent) + "/" for entry, _ in entries[: len(names)]}
         lines = [name for name in names if name not in opened] or ["No files."]
         if rest := entries[len(names) :]:
             folders = list(dict.fromkeys(shown(self.root, entry.parent) + "/" for entry, _ in rest))
+            count = f"At least {len(rest)}" if len(entries) == _MAX_COUNTED else len(rest)
+            places = ", ".join(folders[:5])
+            if len(folders) > 5:
+                places += " and others"
             lines.append(
-                f"[{'At least ' * (len(entries) == _MAX_COUNTED)}{len(rest)} more not shown, in "
-                f"{', '.join(folders[:5])}{' and others' * (len(folders) > 5)}. "
+                f"[{count} more not shown, in {places}. "
                 "List a subfolder, or find a file by name with search_files.]"
             )
         if tree.ignored:

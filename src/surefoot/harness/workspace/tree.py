@@ -1,17 +1,176 @@
-"""The part of a folder that a model may see: what is inside it and not ignored."""
+"""The part of a folder that a model may see: what is inside it, and what git does not ignore."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from surefoot.harness.workspace.confine import as_stored, confine, errors_named, shown
-from surefoot.harness.workspace.ignore import IgnoreRules
+from surefoot.harness.workspace.decoding import as_text, read_text
+
+# pathspec also matches whatever lies under a match, so "!docs" would bring back "docs/secret.key". Ending
+# both pattern and path with a name that no file can have makes a pattern match the path itself only.
+_END = "/\0"
+_CLASSES = {"alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "digit": "0-9", "lower": "a-z", "upper": "A-Z"}
+_CLASSES |= {"xdigit": "0-9a-fA-F", "space": " \t", "blank": " \t"}
+# The last two count where .git leads to a folder in the workspace.
+_RULE_FILES = (".gitignore", "exclude", "commondir")
+_Reader = Callable[[Path], list[str]]
 
 _MAX_CANDIDATES = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class _Rule:
+    regex: re.Pattern[str]
+    ignores: bool
+    folders_only: bool
+    # Where the path that the rule sees starts in an absolute path. None if it sees only the last name.
+    offset: int | None
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(OSError, ValueError):
+        return read_text(path).split("\n")
+    return []
+
+
+class IgnoreRules:
+    """The rules in force for the entries of one folder. `read` gives the lines of a file of rules."""
+
+    def __init__(self, folder: Path, inherited: tuple[_Rule, ...] = (), read: _Reader = _lines) -> None:
+        self.folder, self._read = folder, read
+        self._prefix = folder.as_posix().rstrip("/") + "/"
+        lines = read(_exclude_file(folder, read)) + read(folder / ".gitignore")
+        self._rules = inherited + tuple(filter(None, (_parse(line, len(self._prefix)) for line in lines)))
+
+    @classmethod
+    def at_root(cls, root: Path, read: _Reader = _lines) -> IgnoreRules:
+        """The rules for `root`, with those of the folders above it in its repository."""
+        top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+        rules, root_is_ignored = cls(top, (), read), False
+        for name in root.relative_to(top).parts:
+            root_is_ignored |= rules.ignores(name, is_folder=True)
+            inherited = rules._rules
+            if root_is_ignored:
+                # The user chose this folder, so a rule such as "*" must not empty it. ".env" still holds.
+                anything = f"{root.as_posix()}/\1"
+                inherited = tuple(
+                    rule for rule in inherited if not _matches(rule, anything + _END, "\1" + _END)
+                )
+            rules = cls(rules.folder / name, inherited, read)
+        return rules
+
+    def inside(self, name: str) -> IgnoreRules:
+        """The rules for a subfolder."""
+        return IgnoreRules(self.folder / name, self._rules, self._read)
+
+    def ignores(self, name: str, *, is_folder: bool) -> bool:
+        """Whether this entry of the folder is ignored. The last rule that matches decides."""
+        if name.lower() == ".git":
+            return True
+        name += _END
+        path = self._prefix + name
+        for rule in reversed(self._rules):
+            if (is_folder or not rule.folders_only) and _matches(rule, path, name):
+                return rule.ignores
+        return False
+
+    def descend(self, path: Path) -> IgnoreRules | None:
+        """The rules inside `path`, which lies under this folder. None if it or a folder above is ignored."""
+        rules = self
+        for name in path.relative_to(self.folder).parts:
+            entry = rules.folder / name
+            is_folder = os.path.isdir(entry) and not os.path.islink(entry)
+            will_be_folder = entry != path and not os.path.lexists(entry)
+            if rules.ignores(name, is_folder=is_folder or will_be_folder):
+                return None
+            rules = rules.inside(name)
+        return rules
+
+
+def would_uncover(root: Path, file: Path, data: bytes) -> bool:
+    """Whether writing `data` to `file`, a real path, would show something that exists and is hidden now."""
+    name = file.name.casefold()
+    if name not in _RULE_FILES:
+        return False
+
+    def read(path: Path) -> list[str]:
+        if path.name != name or Path(os.path.realpath(path.parent)) != folder:
+            return _lines(path)
+        with suppress(ValueError):
+            return as_text(data).split("\n")
+        return []
+
+    folder = as_stored(root, file.parent)
+    waiting = [(IgnoreRules.at_root(root), IgnoreRules.at_root(root, read))]
+    while waiting:
+        now, then = waiting.pop()
+        with suppress(OSError), os.scandir(now.folder) as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if then.ignores(entry.name, is_folder=is_folder):
+                    continue
+                if now.ignores(entry.name, is_folder=is_folder):
+                    return True
+                if is_folder:
+                    waiting.append((now.inside(entry.name), then.inside(entry.name)))
+    return False
+
+
+def _matches(rule: _Rule, path: str, name: str) -> bool:
+    return rule.regex.match(name if rule.offset is None else path[rule.offset :]) is not None
+
+
+@lru_cache(maxsize=4096)
+def _parse(line: str, offset: int) -> _Rule | None:
+    stripped = line.rstrip(" ")
+    line = line[: len(stripped) + 1] if stripped.endswith("\\") else stripped  # A backslash keeps one space.
+    glob = line.removeprefix("!").removesuffix("/")
+    if line.startswith("#") or not glob:
+        return None
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    is_anchored = "/" in glob
+    glob = "/" + glob.removeprefix("/")
+    if glob.endswith("/**"):
+        glob += "/*"
+    for name, members in _CLASSES.items():
+        glob = glob.replace(f"[:{name}:]", members)
+    try:
+        regex = GitIgnoreSpecPattern(glob + _END).regex
+    except (ValueError, re.error):  # Git, too, passes over a broken pattern.
+        return None
+    if regex is None:
+        return None
+    ignores, folders_only = not line.startswith("!"), line.endswith("/")
+    return _Rule(_without_backtracking(regex), ignores, folders_only, offset if is_anchored else None)
+
+
+def _without_backtracking(regex: re.Pattern[str]) -> re.Pattern[str]:
+    """Let each star stop at its first match if another follows. "*a*a*a*a*a*a*b" could hang otherwise."""
+    star = "[^/]*"
+    first, *parts = regex.pattern.split(star)
+    if len(parts) < 2:
+        return regex
+    middle = (star + part if "/" in part.replace("[^/]", "") else f"(?>{star}?{part})" for part in parts[:-1])
+    return re.compile(first + "".join(middle) + star + parts[-1])
+
+
+def _exclude_file(folder: Path, read: _Reader) -> Path:
+    git = folder / ".git"
+    # In a worktree or submodule, .git is a file that names the real folder.
+    for pointer in read(git)[:1]:
+        git = folder / pointer.removeprefix("gitdir:").strip()
+        git = git.joinpath(*read(git / "commondir")[:1])
+    return git / "info" / "exclude"
 
 
 class Tree:
@@ -43,7 +202,8 @@ class Tree:
             for entry in self._entries(rules.folder, is_start=rules.folder == folder):
                 path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
                 if rules.ignores(entry.name, is_folder=is_folder):
-                    self.ignored += entry.name != ".git"
+                    if entry.name != ".git":
+                        self.ignored += 1
                 elif is_folder and not _is_junction(entry):
                     yield path, True
                     waiting.append(rules.inside(entry.name))

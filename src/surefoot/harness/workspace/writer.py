@@ -10,14 +10,12 @@ from pathlib import Path
 
 from surefoot.core.context import ToolContext, state_of
 from surefoot.core.tools import Tool, tool
-from surefoot.harness.workspace.atomic import write_atomically
 from surefoot.harness.workspace.changes import CHANGE, describe_change
-from surefoot.harness.workspace.confine import check_new_name, errors_named, shown
+from surefoot.harness.workspace.confine import check_new_name, errors_named, shown, write_atomically
 from surefoot.harness.workspace.decoding import BinaryFileError, plain_line_ends
 from surefoot.harness.workspace.editing import TextFile, replace, unified_diff
-from surefoot.harness.workspace.ignore import would_uncover
 from surefoot.harness.workspace.losses import placeholder_in, unseen_part
-from surefoot.harness.workspace.tree import Tree
+from surefoot.harness.workspace.tree import Tree, would_uncover
 
 _SETTINGS, _SERVERS = ".surefoot", ".mcp.json"
 _MAX_LOGGED_DIFF = 50_000

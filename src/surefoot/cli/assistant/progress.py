@@ -73,9 +73,11 @@ def describe(event: Event) -> tuple[str, str] | None:
 
 
 def _gist(content: str) -> str:
-    first, _, rest = content.strip().partition("\n")
-    more = f" … {rest.count(chr(10)) + 2:,} lines" if rest else ""
-    return terminal.one_line(first, 80) + more or "(nothing)"
+    lines = content.strip().split("\n")
+    first = terminal.one_line(lines[0], 80)
+    if len(lines) > 1:
+        return f"{first} … {len(lines):,} lines"
+    return first or "(nothing)"
 
 
 def _print_output(text: str) -> None:
@@ -107,9 +109,11 @@ async def watch(stream: RunStream) -> Result:
                     if spinner:
                         spinner.update(Text(line[0]))
                     continue
-                for text, style in [*retries, *([line] if line else [])]:
+                for text, style in retries:
                     terminal.note(text, style)
                 retries.clear()
+                if line:
+                    terminal.note(*line)
     finally:
         if spinner:
             spinner.stop()

@@ -14,9 +14,10 @@ from typing import Annotated, Any
 
 import typer
 
-from surefoot.cli import exits, terminal
-from surefoot.cli.fleet import AgentName, FleetOptions, open_fleet
+from surefoot.cli import terminal
+from surefoot.cli.fleet.connection import AgentName, FleetOptions, open_fleet
 from surefoot.cli.options import with_agent_options
+from surefoot.cli.outcome import EXIT_ERROR, EXIT_INTERRUPTED
 from surefoot.models.keys import redact
 
 Concurrency = Annotated[int, typer.Option(min=1, help="Steps at a time.")]
@@ -52,10 +53,10 @@ async def _until_signalled(work: Coroutine[Any, Any, None], drain: float) -> Non
 
     def stop() -> None:
         if task.cancelling():
-            leave(exits.INTERRUPTED)
+            leave(EXIT_INTERRUPTED)
         logger.info("Stopping. Steps in progress have %g s to end.", drain)
         task.cancel()
-        loop.call_later(drain + _GOODBYE_SECONDS, leave, exits.ERROR)
+        loop.call_later(drain + _GOODBYE_SECONDS, leave, EXIT_ERROR)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))

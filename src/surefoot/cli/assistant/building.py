@@ -10,19 +10,18 @@ from pathlib import Path
 
 from surefoot.agent import Agent
 from surefoot.cli import instructions, terminal
-from surefoot.cli.approvals import allowed_in_advance
+from surefoot.cli.assistant.approvals import allowed_in_advance
+from surefoot.cli.assistant.consent import mcp_extensions
+from surefoot.cli.assistant.resuming import FolderRecord, folder_of, working_directory
+from surefoot.cli.assistant.settings import model_record, user_file
 from surefoot.cli.credentials import choose_model, other_model
-from surefoot.cli.folders import FolderRecord, folder_of, latest_session, working_directory
 from surefoot.cli.loading import load_tools
-from surefoot.cli.mcp_config import mcp_extensions
-from surefoot.cli.options import AgentOptions
-from surefoot.cli.settings import model_record, user_file
-from surefoot.cli.storage import data_folder
+from surefoot.cli.options import AgentOptions, data_folder
 from surefoot.core.context import Context
 from surefoot.core.conversation import Conversation
 from surefoot.core.errors import require
 from surefoot.core.extension import Deny, Pause
-from surefoot.core.messages import ToolCall, new_id
+from surefoot.core.messages import ToolCall
 from surefoot.core.model import Model, load
 from surefoot.core.store import Store
 from surefoot.core.threads import run_blocking
@@ -59,35 +58,6 @@ class Assistant:
             terminal.note(f"This conversation was last in {earlier}.{lapsed}", "yellow")
         if mode:
             await self.harness.set_mode(self.agent, log.session, mode)
-
-
-async def find_conversation(options: AgentOptions, store: Store) -> Conversation:
-    """The conversation that the flags name, or a new one, as it is stored now."""
-    name = options.session
-    require(name is None or not options.latest, "Give --session or --continue, not both.")
-    require(
-        name is None or (0 < len(name) <= 256 and name.isprintable()),
-        "--session takes 1 to 256 printable characters.",
-    )
-    if options.latest:
-        name = await latest_session(store, working_directory())
-    return await read_conversation(store, name or new_id("session"))
-
-
-async def read_conversation(store: Store, session: str) -> Conversation:
-    log = Conversation(store, session)
-    await log.catch_up()
-    return log
-
-
-def require_same_folder(log: Conversation) -> None:
-    """Calls that are still open may only run where the model made them."""
-    earlier = folder_of(log.entries)
-    require(
-        not (log.turn.step and log.turn.step.pending) or earlier in (None, str(working_directory())),
-        f"Conversation {log.session!r} has calls waiting in {earlier}. Change to that folder to go on, "
-        "or drop them by giving `surefoot run` a new task for it.",
-    )
 
 
 def build(options: AgentOptions, store: Store) -> Assistant:

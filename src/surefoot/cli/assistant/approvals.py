@@ -12,7 +12,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from surefoot.cli import terminal
-from surefoot.cli.keyboard import Keyboard
+from surefoot.cli.inputs import Keyboard
 from surefoot.cli.options import AgentOptions
 from surefoot.core.errors import require
 from surefoot.core.messages import ToolCall
@@ -20,12 +20,12 @@ from surefoot.core.result import Always, ApprovalRequest, Decision
 from surefoot.harness import Approval, prefixes
 from surefoot.harness.workspace.commands import RUN_COMMAND
 
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
-
 
 def allowed_in_advance(options: AgentOptions) -> Approval:
     """A rule of one word names tools. Any rule also names a command, which may end in ` *`."""
-    rules = [_words_of(rule) for rule in options.allow or ()] + [[prefixes.ANY]] * options.yes
+    rules = [_words_of(rule) for rule in options.allow or ()]
+    if options.yes:
+        rules.append([prefixes.ANY])
     tools = [words[0] for words in rules if len(words) == 1]
     require(
         options.sandbox
@@ -64,7 +64,7 @@ def show_request(request: ApprovalRequest) -> int:
     console, rows = terminal.console(), [Text.assemble(("╭ ", "yellow"), (title, "bold yellow"))]
     is_diff = body.startswith("--- ") and request.call.name != RUN_COMMAND
     for number, line in enumerate(lines):
-        style = "" if not is_diff else "bold" if number < 2 else _DIFF_STYLES.get(line[:1], "")
+        style = terminal.diff_style(number, line) if is_diff else ""
         for index, piece in enumerate(chop_cells(line.expandtabs(4), max(console.width - 2, 2)) or [""]):
             rows.append(Text.assemble(("┆ " if index else "│ ", "yellow"), (piece, style)))
     for row in rows:

@@ -1,15 +1,28 @@
-"""Prints how a run ended."""
+"""How a command ends: what it prints of a result or a failure, and its exit code."""
 
 from __future__ import annotations
 
 import json
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from surefoot.cli import exits, terminal
+from surefoot.cli import terminal
 from surefoot.core.errors import SurefootError
-from surefoot.core.result import Result
+from surefoot.core.result import Result, Status
+
+EXIT_ERROR = 1
+EXIT_USAGE = 2
+EXIT_INTERRUPTED = 130
+EXIT_FOR_STATUS = {
+    Status.ANSWERED: 0,
+    Status.PARTIAL: 3,
+    Status.NEEDS_APPROVAL: 4,
+    Status.NEEDS_RESULTS: 4,
+    Status.NEEDS_HELP: 4,
+}
 
 
 def report(result: Result, *, as_json: bool) -> int:
@@ -19,7 +32,7 @@ def report(result: Result, *, as_json: bool) -> int:
     else:
         print(terminal.inert(result.text))
     warn(result)
-    return exits.FOR_STATUS[result.status]
+    return EXIT_FOR_STATUS[result.status]
 
 
 def warn(result: Result) -> bool:
@@ -59,3 +72,17 @@ def result_fields(result: Result) -> dict[str, Any]:
 
 def _error(error: SurefootError) -> dict[str, str]:
     return {"type": type(error).__name__, "message": terminal.with_flags(str(error))}
+
+
+@contextmanager
+def orderly_exit() -> Iterator[None]:
+    """By default the process would vanish, and leave a tool's programs running and the cursor hidden."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    caught = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]  # Not under nohup.
+    for number in caught:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)

@@ -13,15 +13,14 @@ from typing import Annotated, TypeVar
 import typer
 
 from surefoot.cli import terminal
-from surefoot.cli.approvals import show_request
-from surefoot.cli.batch import Batch
-from surefoot.cli.fleet import AgentName, FleetOptions, open_fleet
+from surefoot.cli.assistant.approvals import show_request
+from surefoot.cli.assistant.resuming import program, quoted
+from surefoot.cli.fleet.batch import Batch, read_tasks
+from surefoot.cli.fleet.connection import AgentName, FleetOptions, open_fleet
+from surefoot.cli.inputs import piped_text
 from surefoot.cli.options import AsJSON, SessionName, with_agent_options
-from surefoot.cli.piped import piped_text
-from surefoot.cli.report import errors_as_json, print_json, report
-from surefoot.cli.resuming import program, quoted
+from surefoot.cli.outcome import errors_as_json, print_json, report
 from surefoot.cli.run import Approved, Denied, Reason, read_decisions
-from surefoot.cli.task_file import read_tasks
 from surefoot.core.errors import require
 from surefoot.core.messages import new_id
 from surefoot.core.result import Result
@@ -81,7 +80,8 @@ def submit(
         require(session is not None or not (is_answer or send), "Say which run is meant, with --session.")
         require(not (cancel and wait), "A cancelled run has no result. Leave out --wait.")
         text = None if is_answer else _prompt(prompt, is_needed=send or session is None)
-        name, (_, fleet) = new_id("session") if session is None else session, open_fleet(agent, options)
+        name = new_id("session") if session is None else session
+        _, fleet = open_fleet(agent, options)
         if cancel:
             return _report_state(name, _cancel(fleet, name), as_json)
         if send and text:
@@ -92,7 +92,9 @@ def submit(
             run_blocking(lambda: _mention_missing_workers(fleet, command, after=0))
             return _report_state(name, "submitted", as_json)
         terminal.note(f"Session {name}", "dim")
-        again = ("submit", "--session", name, "--wait", *["--json"] * as_json)
+        again = ["submit", "--session", name, "--wait"]
+        if as_json:
+            again.append("--json")
         ended = _waited(fleet, lambda: fleet.wait(name), command, f"To wait again: {command(*again)}")
         _show_requests(ended, command(*again))
         return report(ended, as_json=as_json)

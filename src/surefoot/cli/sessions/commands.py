@@ -6,6 +6,7 @@ import asyncio
 import math
 import os
 import sys
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,16 +16,17 @@ from typing import Annotated, Any
 import typer
 
 from surefoot.cli import terminal
-from surefoot.cli.folders import folders_of
-from surefoot.cli.notes import erase_notes
-from surefoot.cli.report import errors_as_json, print_json
-from surefoot.cli.storage import StoreURL, default_store
-from surefoot.cli.timeline import Timeline, counted
+from surefoot.cli.assistant.resuming import folders_of
+from surefoot.cli.options import StoreURL, default_store
+from surefoot.cli.outcome import errors_as_json, print_json
+from surefoot.cli.sessions.timeline import Timeline, counted
 from surefoot.core import ancestry
 from surefoot.core.errors import StoreError, require
 from surefoot.core.inspection import NO_RECORD, STATUSES, Summary, dump_exchange, exchanges, summarize
 from surefoot.core.money import dollars
-from surefoot.core.store import SessionInfo, Store
+from surefoot.core.store import Entry, SessionInfo, Store
+from surefoot.harness.memory.folder import NoteFolder
+from surefoot.harness.memory.journal import ROOT, Journal
 from surefoot.stores import export_session, family, fork_session, import_session, search
 from surefoot.stores.codec import dump_entry
 
@@ -249,3 +251,28 @@ def _write_new(path: Path, content: bytes) -> None:
         if is_ours:
             path.unlink()
         raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def erase_notes(session: str, entries: Sequence[Entry], working_directories: Collection[str]) -> None:
+    """Say what was removed, and what the user has to remove."""
+    journal = Journal()
+    try:
+        for entry in entries:
+            journal.apply(entry)
+        if not journal.belongs_to(session):
+            return
+    except (KeyError, TypeError):
+        terminal.note(f"The record of {session}'s notes is damaged. Look for them in {ROOT}.", "yellow")
+        return
+    paths = dict.fromkeys(Path(os.path.realpath(top), ROOT, journal.folder) for top in working_directories)
+    found = [path for path in paths if os.path.lexists(path)]
+    for path in found:
+        try:
+            NoteFolder(path.parent, path).erase(journal.notes)
+        except (OSError, ValueError) as error:
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            terminal.note(f"Kept its notes in {path}. {cause}. Delete that folder yourself.", "yellow")
+        else:
+            terminal.note(f"Deleted its notes in {path}.")
+    if journal.notes and not found:
+        terminal.note(f"It had notes. Delete {ROOT}/{journal.folder} wherever the agent ran.", "yellow")

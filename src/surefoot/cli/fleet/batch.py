@@ -1,29 +1,112 @@
-"""Submits a file's tasks, and reports on each."""
+"""Reads a JSON Lines file of tasks, submits them, and reports on each.
+
+A task gets the same session on every reading, so the same command can be run again.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import hashlib
+import json
+import re
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from surefoot.cli import exits, terminal
-from surefoot.cli.report import print_json, result_fields
-from surefoot.cli.task_file import Task
+from surefoot.cli import terminal
+from surefoot.cli.outcome import EXIT_ERROR, EXIT_FOR_STATUS, print_json, result_fields
+from surefoot.core.ancestry import require_name
 from surefoot.core.conversation import Conversation
-from surefoot.core.errors import ConfigurationError, SurefootError
+from surefoot.core.errors import ConfigurationError, SurefootError, require
 from surefoot.core.messages import Message
 from surefoot.core.result import Result, Status
 from surefoot.core.store import Store
 from surefoot.durable import Fleet
 from surefoot.durable.ledger import is_finished
+from surefoot.harness.workspace.decoding import BinaryFileError, exact_encoding
+
+MAX_BYTES = 100 * 2**20
+_SHAPE = 'Write one task a line, like {"prompt": "Refund order 17"}.'
 
 T = TypeVar("T")
 
 _SUBMITTING, _WAITING = 16, 64  # Tasks at a time.
 _SKIPPED, _SUBMITTED, _ERROR = "skipped", "submitted", "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    line: int
+    session: str
+    prompt: str
+
+
+def read_tasks(path: Path) -> list[Task]:
+    """All of them, or an error for the first bad line."""
+    tasks: dict[str, Task] = {}
+    seen: Counter[str] = Counter()
+    stem = "".join(filter(str.isprintable, path.stem))[:60]
+    for number, line in enumerate(re.split(r"\r\n?|\n", _text(path)), 1):
+        if not (line := line.strip().lstrip("\ufeff")):  # Files that were joined have a mark each.
+            continue
+        try:
+            fields = _fields(line)
+            session = _session(fields, stem, seen)
+            if session in tasks:
+                raise ValueError(f"line {tasks[session].line} has the same id or session. Change one.")
+        except ValueError as problem:
+            raise ConfigurationError(f"{path}, line {number}: {problem} Nothing was started.") from None
+        tasks[session] = Task(number, session, fields["prompt"])
+    require(tasks, f"{path} has no tasks. {_SHAPE}")
+    return list(tasks.values())
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        require(len(data) <= MAX_BYTES, f"{path} is over {MAX_BYTES >> 20} MB. Split it.")
+        return data.decode(exact_encoding(data), "replace")
+    except BinaryFileError:
+        raise ConfigurationError(f"{path} is not text. {_SHAPE}") from None
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _fields(line: str) -> dict[str, Any]:
+    if line.startswith("["):
+        raise ValueError(f"it begins a JSON array. {_SHAPE}")
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        detail = f" ({error.msg}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
+        raise ValueError(f"it is not JSON{detail}. {_SHAPE}") from None
+    fields = {"prompt": value} if isinstance(value, str) else value
+    prompt = fields.get("prompt", fields.get("task")) if isinstance(fields, dict) else None
+    if not (isinstance(prompt, str) and prompt.strip()):
+        raise ValueError(f'it has no "prompt" with text. {_SHAPE}')
+    return {**fields, "prompt": prompt}
+
+
+def _session(fields: dict[str, Any], stem: str, seen: Counter[str]) -> str:
+    if (session := fields.get("session")) is None:
+        if (name := fields.get("id")) is None:
+            # Not the line's number, so that lines may be added and moved.
+            digest = hashlib.sha256(fields["prompt"].encode(errors="surrogatepass")).hexdigest()[:16]
+            seen[digest] += 1
+            name = digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
+        elif isinstance(name, float) and name.is_integer() and abs(name) < 2**53:
+            name = int(name)  # As pandas writes a column that has gaps.
+        session = f"{stem}-{name}" if type(name) in (str, int) and name != "" else None
+    try:
+        require_name(session)
+    except ConfigurationError:
+        raise ValueError("its id or session is no name. Use 1 to 190 printable characters.") from None
+    return str(session)
 
 
 class Batch:
@@ -87,8 +170,8 @@ class Batch:
 
 def _exit_code(statuses: set[str]) -> int:
     if _ERROR in statuses:
-        return exits.ERROR
-    return max((exits.FOR_STATUS[Status(status)] for status in statuses - {_SKIPPED, _SUBMITTED}), default=0)
+        return EXIT_ERROR
+    return max((EXIT_FOR_STATUS[Status(status)] for status in statuses - {_SKIPPED, _SUBMITTED}), default=0)
 
 
 async def _each(

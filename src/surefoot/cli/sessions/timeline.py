@@ -67,7 +67,8 @@ class Timeline:
     def draw(self, entries: Sequence[Entry], inbox: Sequence[Entry]) -> None:
         summary, day = summarize(entries), None
         facts = [summary.status, counted(summary.steps, "step")]
-        facts += [tokens(summary.usage, summary.cost)] if summary.usage.total_tokens else []
+        if summary.usage.total_tokens:
+            facts.append(tokens(summary.usage, summary.cost))
         self._console.print(one_line(f"{self._session}: {', '.join(facts)}"), style="bold")
         for position, entry in enumerate(entries):
             moment = datetime.fromtimestamp(entry.time)
@@ -151,9 +152,8 @@ class Timeline:
             case "decision":
                 always = f" (always, for this {'call' if data['always'] == 'arguments' else data['always']})"
                 what = f"{data.get('name', data['id'])}{always if data['always'] else ''}"
-                what += (
-                    f" with {json.dumps(data['arguments'], ensure_ascii=False)}" if "proposed" in data else ""
-                )
+                if "proposed" in data:
+                    what += f" with {json.dumps(data['arguments'], ensure_ascii=False)}"
                 yield Row(
                     "approved" if data["approved"] else "denied", _joined(what, data["reason"]), "magenta"
                 )

@@ -12,11 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.cli import terminal
-from surefoot.cli.consent import Consent, shown
-from surefoot.cli.folders import model_of, was_sandboxed, working_directory
-from surefoot.cli.mcp_config import describe
+from surefoot.cli.assistant.consent import Consent, describe, shown
+from surefoot.cli.assistant.resuming import may_hold_secret, model_of, was_sandboxed, working_directory
 from surefoot.cli.options import AgentOptions
-from surefoot.cli.resuming import may_hold_secret
 from surefoot.core.errors import ConfigurationError, require
 from surefoot.core.options import is_number
 from surefoot.core.store import Entry
@@ -95,7 +93,8 @@ def _remembered(entries: Sequence[Entry]) -> Mapping[str, Any]:
 def _of_project(options: AgentOptions) -> dict[str, Any]:
     here = working_directory()
     top = next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), here)
-    path, settings = top / PROJECT_FILE, {}
+    path = top / PROJECT_FILE
+    settings: dict[str, Any] = {}
     try:
         settings = _read(path, base=top)
         if not settings or options.trust_project or _is_trusted(path, settings):

@@ -1,0 +1,1 @@
+"""`surefoot worker` and `surefoot submit`, which run agents on Temporal."""
