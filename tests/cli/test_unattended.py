@@ -158,6 +158,7 @@ async def test_a_rule_is_judged_on_the_parsed_command(tmp_path, text):
         ("git status -s", "git status *"),
         ("python3 -m mypy --version", "python3 -m mypy *"),
         ("git -C . status", None),
+        ("git push", None),
         ("python3 -c pass", None),
         ("uv run true", None),
         ("pytest --version; true", None),

@@ -18,7 +18,20 @@ _TOKEN = re.compile(rf"[ \t]*+(?:{_HARMLESS_REDIRECTION}|(?P<word>{_WORD})|(?P<j
 
 _CHECKERS = {"pytest", "mypy", "pyright", "flake8", "pylint", "tsc", "eslint", "jest", "vitest", "rspec"}
 _WITH_SUBCOMMANDS = {"git", "make", "cargo", "go", "npm", "pnpm", "yarn", "uv", "poetry", "ruff", "dotnet"}
-_SUBCOMMANDS_THAT_RUN_ANOTHER = {"run", "exec", "dlx", "tool"}
+_ROUTINE = {
+    "test",
+    "check",
+    "build",
+    "lint",
+    "format",
+    "fmt",
+    "vet",
+    "clippy",
+    "status",
+    "diff",
+    "log",
+    "show",
+}
 
 
 def parse(command: str) -> list[list[str]] | None:
@@ -68,9 +81,8 @@ def _length_of_name(words: list[str]) -> int:
         return 1
     if re.fullmatch(r"python[\d.]*", program):
         return 3 if words[1:2] == ["-m"] and _CHECKERS.union(["unittest"]).intersection(words[2:3]) else 0
-    if program not in _WITH_SUBCOMMANDS or len(words) < 2 or not re.fullmatch(r"[a-z][\w-]*", words[1]):
+    if program not in _WITH_SUBCOMMANDS or len(words) < 2:
         return 0
-    if words[1] not in _SUBCOMMANDS_THAT_RUN_ANOTHER:
-        return 2
-    is_script = words[1] == "run" and program in ("npm", "pnpm", "yarn")
-    return 3 if len(words) > 2 and (words[2] in _CHECKERS or (is_script and words[2][:1].isalpha())) else 0
+    if words[1] != "run":
+        return 2 if words[1] in _ROUTINE else 0
+    return 3 if _CHECKERS.union(_ROUTINE).intersection(words[2:3]) else 0
