@@ -103,6 +103,15 @@ async def test_an_invented_id_is_refused_once_and_then_shown_to_the_approver():
     assert cancelled == ["A-17"]
 
 
+@pytest.mark.parametrize("needs_approval", [False, True])
+async def test_a_very_short_id_goes_straight_to_an_approver_if_there_is_one(needs_approval):
+    call = ToolCall("cancel_order", {"order_id": "17"})
+    agent, cancelled = shop(call, "Which order?", flags={"approval": needs_approval})
+    result = await agent.run("Cancel my order.")
+    assert ["has no source" in request.reason for request in result.approvals] == [True] * needs_approval
+    assert cancelled == []
+
+
 @pytest.mark.parametrize(
     "value", ["<order_id>", "your_order_id", "[Order number]", "{{order}}", "order_id", "XXXX"]
 )

@@ -200,7 +200,8 @@ class Control:
         if not (unfounded := self._checks.of_call(call, ledger, _offer(context))):
             return None
         refused = [outcome.call for outcome in ledger.turn if outcome.result.error == "Unfounded"]
-        if insists(unfounded, refused):
+        is_for_approver = context.tools[call.name].approval is True and all(i.is_slight for i in unfounded)
+        if is_for_approver or insists(unfounded, refused):
             return Caveat("; ".join(map(str, unfounded)) + ".")
         context.intervene("unfounded_argument", "; ".join(map(str, unfounded)))
         return Unfounded(feedback_on(unfounded))

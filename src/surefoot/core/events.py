@@ -13,11 +13,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
+    """The next piece of a reply's text."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ReasoningDelta:
+    """The next piece of the model's reasoning, which is no part of its answer."""
+
     text: str
 
 
@@ -74,6 +78,8 @@ class StepStarted:
 
 @dataclass(frozen=True, slots=True)
 class ToolStarted:
+    """A call has passed its gates, and its tool is about to run."""
+
     call: ToolCall
 
 

@@ -20,6 +20,8 @@ def new_id(prefix: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """Words in a message."""
+
     text: str
 
 

@@ -19,6 +19,8 @@ Always: TypeAlias = Literal["tool", "arguments", "prefix"]
 
 
 class Status(StrEnum):
+    """How a run ended, or what it waits for."""
+
     ANSWERED = "answered"
     PARTIAL = "partial"
     NEEDS_APPROVAL = "needs_approval"

@@ -70,6 +70,11 @@ class Invented:
     value: str
     is_placeholder: bool = False
 
+    @property
+    def is_slight(self) -> bool:
+        """Whether it is as short as `17` or `row-2`, which a model may have counted rather than made up."""
+        return not self.is_placeholder and bool(re.fullmatch(r"(?:[a-z]+[_-])?\d\d?", self.value))
+
     def __str__(self) -> str:
         fault = "is a placeholder" if self.is_placeholder else "has no source in this conversation"
         return f"{self.key}={self.value!r} {fault}"
