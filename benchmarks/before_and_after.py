@@ -1,4 +1,4 @@
-"""One question to a real small model, in a plain loop and with Surefoot. The README shows what this prints."""
+"""One question to a real small model, in a plain loop and with Surefoot. The README shows its output."""
 
 import asyncio
 

@@ -18,6 +18,7 @@ from surefoot.core import ConfigurationError, Image
 from surefoot.harness import MCPServer, Modes
 from surefoot.models.schemas import parameters
 from surefoot.testing import ScriptedModel
+from tests.support.command import eventually
 
 SCRIPT = Path(__file__).parents[1] / "support" / "mcp_server.py"
 
@@ -266,14 +267,14 @@ async def test_a_slow_call_keeps_the_server_and_a_frozen_one_is_replaced(tmp_pat
 
 async def test_cancelling_a_run_ends_a_server_that_does_not_listen(tmp_path):
     mark = tmp_path / "pid"
-    deaf = MCPServer("s", command="sh", args=["-c", 'echo $$ > "$0"; exec sleep 60', mark])
+    deaf = MCPServer("s", command="sh", args=["-c", 'echo $$ > "$0"; exec sleep 600', mark])
     run = asyncio.create_task(call(agent_with(deaf), "s__pid"))
     while not (mark.exists() and mark.read_text()):
         await asyncio.sleep(0.02)
     run.cancel()
     with pytest.raises(asyncio.CancelledError):
         await run
-    assert not is_running(mark.read_text())
+    eventually(lambda: not is_running(mark.read_text()))  # One that was still starting is killed unawaited.
 
 
 async def test_an_http_server_that_dies_or_forgets_its_session_is_reconnected():
