@@ -74,6 +74,14 @@ def gather(path: Path) -> None:
     write(name, CODE_OR_LINK.sub(follow, text) if is_prose else text)
 
 
+def entry_for(package: griffe.Module, name: str) -> str:
+    """What a constructor assigns to an attribute is private code, so it is left out."""
+    export = package[name]
+    has_constructor = export.is_class and "__init__" in export.members
+    options = "    options: {show_attribute_values: false}\n" if has_constructor else ""
+    return f"::: {package.path}.{name}\n{options}\n"
+
+
 def write_reference() -> list[str]:
     """Write a page for each package, and list them all on docs/api.md. Returns the exports' full names."""
     top = griffe.load("surefoot", search_paths=[ROOT / "src"])
@@ -82,7 +90,7 @@ def write_reference() -> list[str]:
     for package in packages:
         names = sorted(map(str, package.exports), key=str.lower)
         page = f"reference/{package.path}.md"
-        entries = "".join(f"::: {package.path}.{name}\n\n" for name in names)
+        entries = "".join(entry_for(package, name) for name in names)
         write(Path("docs", page), f"# {package.path}\n\n{package.docstring.value}\n\n{entries}")
         links = ", ".join(f"[`{name}`][{package.path}.{name}]" for name in names)
         index += f"\n## [{package.path}]({page})\n\n{links}\n"
