@@ -182,3 +182,8 @@ async def test_one_number_orders_extensions_and_their_parts():
     extensions = [part("inner", extension_order=101), bundle, part("first"), part("second")]
     await Agent(ScriptedModel("Hello."), extensions=extensions).run("Hi")
     assert seen == ["outer", "first", "second", "bundle", "its part", "inner"]
+
+    seen.clear()
+    bundle = part("bundle", extensions=[part("its last", innermost=True), part("its first")])
+    await Agent(ScriptedModel("Hello."), extensions=[bundle, part("next")]).run("Hi")
+    assert seen == ["bundle", "its first", "its last", "next"]

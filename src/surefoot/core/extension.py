@@ -128,17 +128,17 @@ class Extension(Protocol):
 HOOKS = tuple(name for name in vars(Extension) if not name.startswith("_"))
 
 
-# Values of `extension_order`. The last is what `innermost = True` stands for.
+# Values of `extension_order`. In an agent's own list, `innermost = True` stands for the last.
 OUTERMOST, INNERMOST = -100, 100
 
 
 def in_order(extensions: Sequence[Any]) -> list[Any]:
     """The extensions and their parts, the outermost first."""
-    return [extension for _, extension in sorted(_numbered(extensions, 0), key=lambda pair: pair[0])]
+    return [extension for _, extension in sorted(_numbered(extensions, None), key=lambda pair: pair[0])]
 
 
-def _numbered(extensions: Sequence[Any], inherited: int) -> Iterator[tuple[int, Any]]:
-    for extension in extensions:
+def _numbered(extensions: Sequence[Any], owners_order: int | None) -> Iterator[tuple[int, Any]]:
+    for extension in sorted(extensions, key=_is_innermost):
         require(
             not isinstance(extension, type)
             and any(hasattr(extension, name) for name in (*HOOKS, "tools", "extensions", "__aenter__")),
@@ -146,9 +146,15 @@ def _numbered(extensions: Sequence[Any], inherited: int) -> Iterator[tuple[int, 
         )
         order = getattr(extension, "extension_order", None)
         if type(order) is not int:
-            order = inherited + INNERMOST if getattr(extension, "innermost", False) is True else inherited
+            order = owners_order
+        if order is None:
+            order = INNERMOST if _is_innermost(extension) else 0
         yield order, extension
         yield from _numbered(getattr(extension, "extensions", ()), order)
+
+
+def _is_innermost(extension: object) -> bool:
+    return getattr(extension, "innermost", False) is True
 
 
 def hooks(extensions: Sequence[Any], name: str) -> list[Callable[..., Any]]:
