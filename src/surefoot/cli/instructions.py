@@ -7,7 +7,7 @@ from pathlib import Path
 
 from surefoot.cli import terminal
 from surefoot.harness.workspace.decoding import read_text
-from surefoot.harness.workspace.tree import Tree
+from surefoot.harness.workspace.tree import Tree, repository_top
 
 # The smallest models stop using their tools when they are told more than this.
 FOR_READING = (
@@ -27,7 +27,7 @@ def folder_instructions(folder: Path, *, limit: int) -> str:
     """
     folder = Path(os.path.realpath(folder))
     places = [folder, *folder.parents]
-    root = next((place for place in places if os.path.lexists(place / ".git")), folder)
+    root = repository_top(folder)
     sections: list[str] = []
     seen: set[Path] = set()
     room = limit

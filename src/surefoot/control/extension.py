@@ -407,8 +407,7 @@ def _unless_unfinished(context: Context, response: Response) -> Stop | None:
         return None
     cause = f"{' and '.join(names)} did not finish"
     context.intervene("partial_answer", cause)
-    error = RunIncomplete(f"The answer is partial: {cause}. See that sub-agent's conversation for why.")
-    return Stop(decision.as_partial(response.text, cause), status=Status.PARTIAL, error=error)
+    return _partial(response.text, cause, "See that sub-agent's conversation for why.")
 
 
 def _unless_cut_off(context: Context, response: Response) -> Stop | None:
@@ -416,5 +415,9 @@ def _unless_cut_off(context: Context, response: Response) -> Stop | None:
         return None
     cause, remedy = _EARLY_ENDS[response.finish_reason]
     context.intervene("cut_off_answer", cause)
-    text = decision.as_partial(response.text, cause)
-    return Stop(text, status=Status.PARTIAL, error=RunIncomplete(f"The answer is partial: {cause}. {remedy}"))
+    return _partial(response.text, cause, remedy)
+
+
+def _partial(text: str, cause: str, remedy: str) -> Stop:
+    error = RunIncomplete(f"The answer is partial: {cause}. {remedy}")
+    return Stop(decision.as_partial(text, cause), status=Status.PARTIAL, error=error)

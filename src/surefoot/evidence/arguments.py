@@ -72,7 +72,10 @@ class Invented:
 
     @property
     def is_slight(self) -> bool:
-        """Whether it is as short as `17` or `row-2`, which a model may have counted rather than made up."""
+        """Whether it is as short as `17` or `row-2`.
+
+        The first release's approval example sends such ids with no source, and must keep working.
+        """
         return not self.is_placeholder and bool(re.fullmatch(r"(?:[a-z]+[_-])?\d\d?", self.value))
 
     def __str__(self) -> str:

@@ -65,17 +65,21 @@ def _claims(text: str) -> Iterator[_Claim]:
         said = re.sub(_QUOTED, "_", sentence[:_LONGEST_SENTENCE])
         has_text = introduces_text or bool(re.search(cues.POINTS_AT_TEXT, said))
         for action in cues.ACTIONS:
-            match = own = None
-            if cues.verb_pattern(action).search(said):
-                by_me, it_was = cues.claim_patterns(action)
-                own = by_me.search(said)
-                match = own or it_was.search(said)
-            if action.name == "run":
-                match = own or re.search(cues.TESTS_PASS, said)
+            match, is_own = _claim_in(said, action)
             if match and not is_introduced and not _is_taken_back(said, match):
-                yield _Claim(action, sentence[:200], bool(own), has_text)
+                yield _Claim(action, sentence[:200], is_own, has_text)
         # What follows "Here is a draft:" is the draft.
         is_introduced |= said.endswith((":", "：")) and bool(re.search(cues.ASKS_FOR_TEXT, said))
+
+
+def _claim_in(said: str, action: Action) -> tuple[re.Match[str] | None, bool]:
+    """Where a sentence says that the action was done, and whether it says "I did it"."""
+    has_verb = cues.verb_pattern(action).search(said)
+    if has_verb and (own := cues.claim_patterns(action)[0].search(said)):
+        return own, True
+    if action.name == "run":
+        return re.search(cues.TESTS_PASS, said), False
+    return has_verb and cues.claim_patterns(action)[1].search(said), False
 
 
 def _is_taken_back(sentence: str, match: re.Match[str]) -> bool:

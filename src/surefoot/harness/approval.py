@@ -61,19 +61,16 @@ class _Rules:
             self.rules = {key: rule for key, rule in self.rules.items() if rule.id != data["id"]}
 
     def _add(self, decision: Mapping[str, Any], via: Via) -> None:
-        rule, arguments = (
-            StandingRule(id=decision["id"], tool=decision["name"], via=via),
-            decision["arguments"],
-        )
-        words = prefixes.suggestion(arguments.get("command")) if rule.tool == RUN_COMMAND else None
-        if decision["always"] == "tool":
+        rule = StandingRule(id=decision["id"], tool=decision["name"], via=via)
+        always, arguments = decision["always"], decision["arguments"]
+        is_prefix = always == "prefix" and rule.tool == RUN_COMMAND
+        if always == "tool":
             self.rules[via, rule.tool, None] = rule
-        elif decision["always"] == "prefix" and words:
+        elif is_prefix and (words := prefixes.suggestion(arguments.get("command"))):
             self.rules[via, rule.tool, shlex.join(words)] = replace(rule, prefix=words[:-1])
         else:
-            self.rules[via, rule.tool, _canonical(arguments)] = replace(
-                rule, arguments=copy.deepcopy(arguments)
-            )
+            rule = replace(rule, arguments=copy.deepcopy(arguments))
+            self.rules[via, rule.tool, _canonical(arguments)] = rule
 
     def cover(self, call: ToolCall, via: Via = ()) -> bool:
         if (via, call.name, None) in self.rules or (via, call.name, _canonical(call.arguments)) in self.rules:

@@ -20,6 +20,7 @@ from surefoot.core.options import is_number
 from surefoot.core.store import Entry
 from surefoot.harness.mcp import config
 from surefoot.harness.workspace.decoding import read_text
+from surefoot.harness.workspace.tree import repository_top
 
 PROJECT_FILE = ".surefoot/settings.toml"
 MAX_SIZE = 1_000_000
@@ -91,8 +92,7 @@ def _remembered(entries: Sequence[Entry]) -> Mapping[str, Any]:
 
 
 def _of_project(options: AgentOptions) -> dict[str, Any]:
-    here = working_directory()
-    top = next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), here)
+    top = repository_top(working_directory())
     path = top / PROJECT_FILE
     settings: dict[str, Any] = {}
     try:

@@ -42,6 +42,11 @@ def _lines(path: Path) -> list[str]:
     return []
 
 
+def repository_top(folder: Path) -> Path:
+    """The top of the git repository that holds the folder, or else the folder itself."""
+    return next((place for place in (folder, *folder.parents) if os.path.lexists(place / ".git")), folder)
+
+
 class IgnoreRules:
     """The rules in force for the entries of one folder. `read` gives the lines of a file of rules."""
 
@@ -54,7 +59,7 @@ class IgnoreRules:
     @classmethod
     def at_root(cls, root: Path, read: _Reader = _lines) -> IgnoreRules:
         """The rules for `root`, with those of the folders above it in its repository."""
-        top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+        top = repository_top(root)
         rules, root_is_ignored = cls(top, (), read), False
         for name in root.relative_to(top).parts:
             root_is_ignored |= rules.ignores(name, is_folder=True)
