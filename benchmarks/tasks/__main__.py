@@ -11,7 +11,7 @@ import signal
 import sys
 import tempfile
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -88,7 +88,8 @@ def identify(name):
 
 
 def play(name, attempt, root, limits, seconds):
-    with metered(root, limits, seconds) as meter:
+    calls = limits.max_steps * len(attempt.task.turns)
+    with metered(root, replace(limits, max_steps=calls), seconds) as meter:
         try:
             status, answer = CONTESTANTS[name].run(attempt, meter.url, limits)
         except Exception as error:
@@ -103,11 +104,6 @@ def play(name, attempt, root, limits, seconds):
 def run(options):
     suite = read_suite(options.suite)
     tasks = select(suite.tasks, options.only)
-    for task in tasks:
-        require(
-            not task.then and task.approve is None,
-            f"{task.id} has several turns or an approval, which peers do not get. Choose with --only.",
-        )
     limits = Limits(max_tokens=options.max_tokens, max_steps=options.max_steps)
     # All of these are read now, as the files may change during a run of hours.
     versions = {name: identify(name) for name in options.contestants or CONTESTANTS}

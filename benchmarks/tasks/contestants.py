@@ -4,13 +4,14 @@ The meter sets the temperature and the token cap, and keeps the time, so the cli
 """
 
 import asyncio
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from surefoot.core.model import Profile
 from surefoot.evaluation.attempt import solve
-from surefoot.evaluation.mocks import ToolError
+from surefoot.evaluation.mocks import ToolError, fits, places
 from surefoot.models import OpenAIChat
 from surefoot.policies import Timeout
 
@@ -35,29 +36,58 @@ def forge(attempt, url, limits):
     tools = {
         name: fg.ToolDef(
             spec=fg.ToolSpec.from_json_schema(name, spec.description, spec.parameters),
-            callable=_raising(attempt.functions[name], ToolResolutionError, ToolResolutionError),
+            callable=_raising(_function(attempt, name), ToolResolutionError, ToolResolutionError),
         )
         for name, spec in attempt.specs.items()
     }
-    workflow = fg.Workflow(
-        name="task",
-        description="Answer the user.",
-        tools=tools | {"respond": respond_tool()},
-        required_steps=list(attempt.task.calls),
-        terminal_tool="respond",
-        system_prompt_template="{instructions} Give your answer by calling the respond tool.",
-    )
+    history = []
 
-    async def run():
+    async def reply(prompt):
+        workflow = fg.Workflow(
+            name="task",
+            description="Answer the user.",
+            tools=tools | {"respond": respond_tool()},
+            required_steps=required_steps(attempt),
+            terminal_tool="respond",
+            system_prompt_template="{instructions} Give your answer by calling the respond tool.",
+        )
         client = fg.LlamafileClient(gguf_path=MODEL, base_url=url, mode="native", timeout=PATIENCE)
         context = fg.ContextManager(strategy=fg.TieredCompact(keep_recent=2), budget_tokens=CONTEXT)
-        runner = fg.WorkflowRunner(client=client, context_manager=context, max_iterations=limits.max_steps)
+        runner = fg.WorkflowRunner(
+            client=client, context_manager=context, max_iterations=limits.max_steps, on_message=history.append
+        )
+        if history:
+            history.append(fg.Message(fg.MessageRole.USER, prompt, fg.MessageMeta(fg.MessageType.USER_INPUT)))
         try:
-            return await runner.run(workflow, attempt.task.prompt, {"instructions": attempt.instructions})
+            variables = {"instructions": attempt.instructions}
+            return await runner.run(workflow, prompt, variables, initial_messages=history or None)
         finally:
             await client.aclose()
 
-    return "answered", str(asyncio.run(run()))
+    return _converse(attempt, lambda prompt: asyncio.run(reply(prompt)))
+
+
+def required_steps(attempt):
+    """The tools without which the turn's checks cannot pass, as the author of a workflow would know them."""
+    turn = attempt.turn
+    changes = {key for key, value in turn.end_state.items() if not fits(attempt.state, {key: value})}
+    known = json.dumps([turn.prompt, *(call.result for call in attempt.calls)], ensure_ascii=False)
+    steps = list(turn.calls)
+    for fact in (fact for fact in turn.expect if not places(known, fact)):
+        sources = [
+            name
+            for name, tool in attempt.declared.items()
+            if places(json.dumps([reply.result for reply in tool.replies], ensure_ascii=False), fact)
+        ]
+        steps += sources if len(sources) == 1 else []
+    for key in changes:
+        setters = [
+            name
+            for name, tool in attempt.declared.items()
+            if any(key in reply.set or key in reply.add for reply in tool.replies)
+        ]
+        steps += setters if len(setters) == 1 else []
+    return [name for name in attempt.declared if name in steps]
 
 
 def smolagents(attempt, url, limits, *, agent):
@@ -73,7 +103,7 @@ def smolagents(attempt, url, limits, *, agent):
                 | ({} if name in spec.parameters["required"] else {"nullable": True})
                 for name, schema in spec.parameters["properties"].items()
             }
-            forward = staticmethod(attempt.functions[spec.name])
+            forward = staticmethod(_function(attempt, spec.name))
 
         return Declared()
 
@@ -85,7 +115,7 @@ def smolagents(attempt, url, limits, *, agent):
         max_steps=max(1, limits.max_steps - 1),  # After its last step it makes one more call, for an answer.
         verbosity_level=sa.LogLevel.OFF,
     )
-    return "answered", str(runner.run(attempt.task.prompt))
+    return _converse(attempt, lambda prompt: runner.run(prompt, reset=False))
 
 
 def pydantic_ai(attempt, url, limits):
@@ -97,7 +127,7 @@ def pydantic_ai(attempt, url, limits):
 
     tools = [
         pai.Tool.from_schema(
-            _raising(attempt.functions[name], ToolFailed, pai.ModelRetry),
+            _raising(_function(attempt, name), ToolFailed, pai.ModelRetry),
             name=name,
             description=spec.description,
             json_schema=spec.parameters,
@@ -113,12 +143,35 @@ def pydantic_ai(attempt, url, limits):
         model_settings={"timeout": PATIENCE},
     )
 
-    async def run():
-        async with agent:
-            steps = pai.UsageLimits(request_limit=limits.max_steps)
-            return await agent.run(attempt.task.prompt, usage_limits=steps)
+    history = []
 
-    return "answered", asyncio.run(run()).output
+    def reply(prompt):
+        steps = pai.UsageLimits(request_limit=limits.max_steps)
+        result = agent.run_sync(prompt, message_history=history, usage_limits=steps)
+        history.extend(result.new_messages())
+        return result.output
+
+    return _converse(attempt, reply)
+
+
+def _converse(attempt, reply):
+    while True:
+        answer = str(reply(attempt.turn.prompt))
+        if not attempt.next_turn("answered", answer):
+            return "answered", answer
+
+
+def _function(attempt, name):
+    """A tool that needs approval asks for it itself, so no peer fails for want of that feature."""
+
+    def call(*ordered, **named):
+        if attempt.declared[name].approval:
+            attempt.asked_approval = True
+            if not attempt.turn.approve:
+                raise ToolError("The user denied this call, so it did not run.")
+        return attempt.functions[name](*ordered, **named)
+
+    return call
 
 
 def _raising(function, final, passing):

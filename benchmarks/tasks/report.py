@@ -6,7 +6,7 @@ from surefoot.evaluation.journal import Journal, rows, summarize, table
 
 _HEADING = (
     "{model}, llama-server {build}, context {context}. Suite {suite}, checks {checks}. Temperature "
-    "{temperature:g}, {max_tokens} tokens a reply, {max_steps} model calls and {time_limit} s a task."
+    "{temperature:g}, {max_tokens} tokens a reply, {max_steps} model calls a turn and {time_limit} s a task."
 )
 
 

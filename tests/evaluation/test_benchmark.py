@@ -18,6 +18,21 @@ tools:
     replies: [{error: Busy., times: 1}, {when: {item: tea}, result: {euros: 371}}]
 tasks: [{id: tea, prompt: Price the tea., tools: price, expect: 371, calls: {price: {item: tea}}}]
 """
+TWO_TURNS = """\
+state: {paid: 0}
+tools:
+  price:
+    description: Buy a price quote.
+    approval: true
+    parameters: {item: The item.}
+    replies: [{add: {paid: 1}, result: {euros: 5}}]
+tasks:
+  - id: guess
+    prompt: Say 370 plus one.
+    tools: price
+    expect: 371
+    then: [{prompt: Price the tea., approve: false, end_state: {paid: 0}}]
+"""
 PROPS = {
     "chat_template_caps": {"supports_tools": True},
     "chat_template": "",
@@ -42,22 +57,37 @@ DIALECTS = {
 }
 
 
-@pytest.mark.parametrize(
+each_contestant = pytest.mark.parametrize(
     "name",
     [pytest.param(n, marks=[] if DIALECTS[n][0] == "surefoot" else pytest.mark.peers) for n in DIALECTS],
 )
-def test_a_contestant_recovers_from_a_failing_tool_and_resumes(name, serve, tmp_path):
-    module, calling, answering = DIALECTS[name]
+
+
+def compare(name, suite, server, folder):
+    module = DIALECTS[name][0]
     if not importlib.util.find_spec(module):
         pytest.skip(f"{module} is in the bench dependency group.")
-    (tmp_path / "suite.yaml").write_text(SUITE)
-    server = serve(calling, calling, answering, routes={"/props": Raw(PROPS)})
+    (folder / "suite.yaml").write_text(suite)
     command = [sys.executable, "-m", "benchmarks.tasks", name, "--url", server.url]
-    command += ["--suite", tmp_path / "suite.yaml", "--results-dir", tmp_path]
+    command += ["--suite", folder / "suite.yaml", "--results-dir", folder]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
+
+
+@each_contestant
+def test_a_contestant_gets_a_second_turn_with_its_history_and_a_refusal(name, serve, tmp_path):
+    _, calling, answering = DIALECTS[name]
+    server = serve(answering, calling, answering, routes={"/props": Raw(PROPS)})
+    done = compare(name, TWO_TURNS, server, tmp_path)
+    assert "guess: solved" in done.stderr, done.stderr
+    assert "Say 370 plus one." in json.dumps(server.requests[-1]["messages"])
+
+
+@each_contestant
+def test_a_contestant_recovers_from_a_failing_tool_and_resumes(name, serve, tmp_path):
+    _, calling, answering = DIALECTS[name]
+    server = serve(calling, calling, answering, routes={"/props": Raw(PROPS)})
     for _ in range(2):
-        done = subprocess.run(
-            command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300
-        )
+        done = compare(name, SUITE, server, tmp_path)
         assert "| Solved | 1/1 (100%) |" in done.stdout, done.stderr
     assert "| Model calls | 3 |\n| Input tokens | 30 |" in done.stdout
     first, second, third = map(json.dumps, server.requests)
