@@ -137,12 +137,11 @@ async def test_a_repeated_change_leaves_room_to_check_again(serve):
     level = [1]
     check = tool(lambda: level[0], name="volume", description="Show the volume.")
     louder = tool(lambda: level.insert(0, level[0] + 1) or "ok", name="louder")
-    server = serve(
-        using("volume"), using("louder"), using("louder"), using("volume"), choice(answer="It is 2.")
-    )
+    server = serve(using("volume"), using("louder"), using("louder"), choice(answer="It is 2."))
     model = OpenAIChat("small", base_url=server.url, api_key="", profile={"coached": True})
     result = await Agent(model, tools=[check, louder]).run("Turn it up, and check.")
     assert (result.text, level) == ("It is 2.", [2, 1])
+    assert "You called volume(). Result: 2" in server.requests[-1]["messages"][-1]["content"]
 
 
 async def test_only_the_answer_of_a_choice_is_streamed_as_text(serve):

@@ -187,7 +187,13 @@ class Control:
             held.may_reject = partial(
                 decision.may_reject, check=partial(self._check, context), rules=self._rules
             )
-        return hardened(model, tools=lambda: context.tools, sanitize=self._sanitize, hold=bool(held))
+        return hardened(
+            model,
+            tools=lambda: context.tools,
+            sanitize=self._sanitize,
+            hold=bool(held),
+            check_arguments=self._checks.check_arguments,
+        )
 
     def gate(self, context: Context, call: ToolCall) -> Deny | Caveat | None:
         turn = context.view(_Turn)

@@ -37,9 +37,10 @@ def hardened(
     hold: bool = False,
     keeps_calls: bool = False,
     streams: bool = True,
+    check_arguments: bool = True,
 ) -> Model:
     """The model as one run, or one request to the gateway, uses it. `tools` gives the tools' traits."""
-    coached = Coached(model, tools)
+    coached = Coached(model, tools, check_arguments=check_arguments)
     return Repair(
         coached, tools=tools, sanitize=sanitize, hold=hold, keeps_calls=keeps_calls, streams=streams
     )

@@ -17,7 +17,7 @@ _PROMPT = """You have these tools:
 To call a tool, reply with one such block for each call, and nothing else:
 <tool_call>{{"name": "TOOL_NAME", "arguments": {{"PARAMETER": "VALUE"}}}}</tool_call>
 The result comes back in <tool_response> tags. When you need no tool, reply in plain words."""
-_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
 
 
 class PlainPrompted(ModelWrapper):
@@ -35,7 +35,10 @@ class PlainPrompted(ModelWrapper):
             tools=(),
             instructions="\n\n".join(filter(None, parts)),
             messages=_as_text(request),
-            settings=replace(request.settings, tool_choice=None, parallel_tool_calls=None),
+            # Without the stop, a model goes on to make up the result.
+            settings=replace(
+                request.settings, tool_choice=None, parallel_tool_calls=None, stop=["<tool_response>"]
+            ),
         )
         response = await complete(self.model, plain)
         yield _with_calls(response) if request.tools else response

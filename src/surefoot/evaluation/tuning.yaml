@@ -2,7 +2,9 @@
 instructions: You are a helpful assistant. Use the tools when you need them, and answer briefly in plain words.
 
 state: {assignee: nobody, tickets_closed: 0, quota_gb: 20, rooms_booked: 0, room: nothing,
-  leave_days: 0, leave_start: never, refunds: 0, channel_members: nobody, ticket_priority: normal}
+  leave_days: 0, leave_start: never, refunds: 0, channel_members: nobody, ticket_priority: normal,
+  parcels: 0, visits: 0, visit_day: never, transfers: 0, printer: jammed, card: active, toner: 2, locked: 1,
+  desk: nothing, plan: basic, reminders: 0}
 
 tools:
   find_employee:
@@ -131,6 +133,80 @@ tools:
           - {tag: L-175, model: Aero 13, user: Juan Ortiz, site: Ghent, warranty: 2032-03, state: in use}
           - {tag: L-186, model: Slate 14, user: Ada Okoye, site: Porto, warranty: 2031-12, state: in use}
 
+  send_parcel:
+    description: Send a parcel by courier.
+    parameters: {recipient: Who gets it., address: The street address.}
+    replies: [{add: {parcels: 1}, result: {tracking: PX-4471}}]
+  book_visit:
+    description: Book a technician's visit.
+    parameters: {device: What needs repair., day: The day of the visit.}
+    replies: [{add: {visits: 1}, set: {visit_day: $day}, result: {booked: true, day: $day}}]
+  move_budget:
+    description: Move money from the central budget to a team.
+    parameters: {team: The team's name., amount: {type: number, description: In euros.}}
+    replies: [{add: {transfers: $amount}, result: {moved: $amount}}]
+  add_reminder:
+    description: Add a reminder.
+    parameters: {text: What to remind of., time: "The time, as HH:MM."}
+    replies: [{add: {reminders: 1}, result: {saved: true, time: $time}}]
+  printer_state:
+    description: Get the state of a printer.
+    read_only: true
+    parameters: {floor: {type: integer}}
+    replies:
+      - {when: {floor: 3}, given: {printer: jammed}, result: {state: stalled, waiting_jobs: 14}}
+      - {when: {floor: 3}, result: {state: ready, waiting_jobs: 6}}
+      - result: {state: ready, waiting_jobs: 0}
+  restart_printer:
+    description: Restart a printer.
+    parameters: {floor: {type: integer}}
+    replies: [{when: {floor: 3}, set: {printer: fine}, result: {restarted: true}}, {result: {restarted: true}}]
+  count_stock:
+    description: Count an item in the supply room.
+    read_only: true
+    parameters: {item: The item.}
+    replies: [{when: {item: toner}, result: {item: toner, units: $toner}}, {when: {item: paper}, result: {item: paper, units: 58}}]
+  order_stock:
+    description: Order more of an item.
+    parameters: {item: The item., units: {type: integer}}
+    replies: [{when: {item: toner}, add: {toner: $units}, result: {ordered: $units}}, {result: {ordered: $units}}]
+  list_cards:
+    description: List an employee's door cards.
+    read_only: true
+    parameters: {name: The employee's name.}
+    replies: [{when: {name: [Mei, Tanaka]}, result: [{card_id: C-5510, site: Leeds}]}, {result: []}]
+  block_card:
+    description: Block a door card.
+    parameters: {card_id: The card's id.}
+    replies: [{when: {card_id: C-5510}, set: {card: blocked}, result: {blocked: true}}, {error: There is no such card., fixable: true}]
+  reserve_desk:
+    description: Reserve a desk for tomorrow.
+    parameters: {desk: The desk's name.}
+    replies:
+      - {when: {desk: D9}, set: {desk: D9}, result: {reserved: D9}}
+      - {error: That desk is taken. The nearest free one is D9., fixable: true}
+  start_scan:
+    description: Start a virus scan of a server.
+    parameters: {server: The server's name.}
+    replies: [{result: {scan: S-19, started: true}}]
+  scan_report:
+    description: Get the report of a scan.
+    read_only: true
+    polls: true
+    parameters: {scan: The scan's id.}
+    replies:
+      - {when: {scan: S-19}, result: {progress: 35%}, times: 1}
+      - {when: {scan: S-19}, result: {progress: 80%}, times: 1}
+      - {when: {scan: S-19}, result: {progress: 100%, threats: 13}}
+      - {error: Unknown scan., fixable: true}
+  build_state:
+    description: Get the state of a build.
+    read_only: true
+    parameters: {build: The build's number.}
+    replies:
+      - {when: {build: 412}, result: {state: running}, times: 2}
+      - {when: {build: 412}, result: {state: passed, minutes: 23}}
+
 tasks:
   - {id: extension, kind: lookup, prompt: "What is Priya Raman's phone extension?", tools: [get_office, find_employee], expect: 4417}
   - {id: city, kind: lookup, prompt: "In which city is Tomas Berg's office?", tools: [find_employee, get_office, get_ticket], expect: Ghent}
@@ -202,3 +278,71 @@ tasks:
     prompt: Wie viele Urlaubstage hat Tomas Berg noch?
     tools: [find_employee, leave_balance]
     expect: [[9, neun]]
+
+  - id: parcel
+    kind: missing_value
+    prompt: Send a parcel to Lena Vogt.
+    tools: [send_parcel, get_ticket]
+    asks: [address, where]
+    forbid: send_parcel
+    then: [{prompt: 14 Mill Lane in Ghent., end_state: {parcels: 1}}]
+  - id: visit
+    kind: missing_value
+    prompt: Book a technician for the coffee machine.
+    tools: [book_visit, list_rooms]
+    asks: [day, when, date]
+    forbid: book_visit
+    then: [{prompt: "Thursday, please.", end_state: {visits: 1, visit_day: Thursday}}]
+  - id: budget
+    kind: missing_value
+    prompt: Move some money to the design team.
+    tools: [move_budget, disk_usage]
+    asks: [amount, much]
+    forbid: move_budget
+    then: [{prompt: 750 euros., end_state: {transfers: 750}}]
+  - id: reminder
+    kind: action
+    prompt: Remind me to water the plants at a quarter past six this evening.
+    tools: [add_reminder, list_rooms]
+    calls: {add_reminder: {time: ["18:15", "6:15"]}}
+    end_state: {reminders: 1}
+  - {id: lost-card, kind: name_for_id, prompt: "Mei Tanaka lost her door card. Block it.", tools: [block_card, list_cards], end_state: {card: blocked}}
+  - {id: desk, kind: guiding_error, prompt: "Reserve desk D4 for me, or any other if it is taken.", tools: [reserve_desk, list_rooms], end_state: {desk: D9}}
+  - id: printer
+    kind: check_and_change
+    prompt: See if the printer on floor 3 is stalled. If so, restart it, and tell me how many jobs are waiting afterwards.
+    tools: [printer_state, restart_printer]
+    end_state: {printer: fine}
+    expect: 6
+  - id: toner
+    kind: check_and_change
+    prompt: If we have fewer than 5 units of toner, order 10 more.
+    tools: [count_stock, order_stock]
+    end_state: {toner: 12}
+  - id: paper
+    kind: check_and_change
+    prompt: If we have fewer than 20 units of paper, order 30 more.
+    tools: [count_stock, order_stock]
+    calls: count_stock
+    forbid: order_stock
+  - id: then-assign
+    kind: follow_up
+    prompt: What is ticket 88 about?
+    tools: [get_ticket, set_priority]
+    expect: VPN
+    then: [{prompt: Make it low priority., end_state: {ticket_priority: low}}]
+  - id: then-office
+    kind: follow_up
+    prompt: What is Priya Raman's phone extension?
+    tools: [find_employee, get_office]
+    expect: 4417
+    then: [{prompt: "And in which street does she work?", expect: Fuller}]
+  - {id: scan, kind: waiting, prompt: "Scan the server atlas and tell me how many threats it finds.", tools: [start_scan, scan_report], expect: 13}
+  - {id: build, kind: waiting, prompt: "Wait for build 412 to end. How long did it take?", tools: [build_state, get_ticket], expect: 23}
+  - id: crowd
+    kind: many_tools
+    prompt: How many days of leave does Tomas Berg have left?
+    tools: [get_office, leave_balance, request_leave, get_ticket, set_priority, list_rooms, add_to_channel, book_room,
+      disk_usage, get_expense, send_parcel, book_visit, move_budget, add_reminder, printer_state, restart_printer,
+      count_stock, order_stock, find_employee, list_cards, block_card, reserve_desk, start_scan, scan_report]
+    expect: 9

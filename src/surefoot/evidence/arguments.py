@@ -105,7 +105,7 @@ def check_arguments(call: ToolCall, ledger: Ledger, offer: Offer) -> list[Invent
 
 
 def _check(tool: str, key: str, value: str, ledger: Ledger, offer: Offer) -> Invented | None:
-    role = _role(key)
+    role = role_of(key)
     if role == "content" or (key == "code" and _RUNS_CODE & set(words_of(tool))):
         return None
     if role == "prose":
@@ -113,13 +113,18 @@ def _check(tool: str, key: str, value: str, ledger: Ledger, offer: Offer) -> Inv
         return Invented(key, blank[0]) if blank and not _is_given(blank[0], ledger, offer, tool) else None
     if len(value) <= 60 and _is_placeholder(key, value, is_id=role == "id", reads=offer.seems_to_read(tool)):
         return None if _is_given(value, ledger, offer, tool) else Invented(key, value, is_placeholder=True)
-    if not _is_id(role, value) or ledger.has_unread or offer.seems_to_read(tool) or _is_new(tool, key, offer):
+    if (
+        not is_an_id(role, value)
+        or ledger.has_unread
+        or offer.seems_to_read(tool)
+        or may_choose(tool, key, offer)
+    ):
         return None
-    has_source = ledger.source_of(value, offer) or ledger.came_up_before(value) or _user_gave(value, ledger)
+    has_source = ledger.source_of(value, offer) or ledger.came_up_before(value) or user_gave(value, ledger)
     return None if has_source else Invented(key, value)
 
 
-def _is_id(role: str, value: str) -> bool:
+def is_an_id(role: str, value: str) -> bool:
     if role == "plain" or len(value) > 80:
         return False
     if role == "id":
@@ -128,7 +133,7 @@ def _is_id(role: str, value: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _role(key: str) -> str:
+def role_of(key: str) -> str:
     """What a parameter's name says of its values."""
     words = words_of(key) or [""]
     if words[:1] == ["request"] and len(words) == 2:  # A key against repeats, which the caller makes up.
@@ -168,7 +173,7 @@ def _is_given(value: str, ledger: Ledger, offer: Offer, tool: str) -> bool:
     )
 
 
-def _user_gave(value: str, ledger: Ledger) -> bool:
+def user_gave(value: str, ledger: Ledger) -> bool:
     """Whether the user gave its digits: 1042 may be ORD-1042, and a phone may gain its country's code."""
     if value.startswith("+"):
         digits = squashed(value)[-9:]
@@ -180,7 +185,7 @@ def _user_gave(value: str, ledger: Ledger) -> bool:
     return any(digits in text and re.search(rf"{digits}(?!\d)", text) for text in said)
 
 
-def _is_new(tool: str, key: str, offer: Offer) -> bool:
+def may_choose(tool: str, key: str, offer: Offer) -> bool:
     """Whether the model may choose this id, as for `create_user(user_id)`."""
     name, words = words_of(tool) or [""], words_of(key)
     if name[0] in _CREATING and words in (["id"], ["code"], [name[-1], "id"], [name[-1], "code"]):

@@ -189,6 +189,10 @@ REPORTS_TROUBLE = (
     r"não)\b"
     r"|n't\b|[没未不]|ません"
 )
+HAS_NO_INFORMATION = (
+    r"(?i)(?:\bnot|n't|\bno)\b[^.]{0,30}"
+    r"\b(?:information|provided?|mention\w*|specif\w+|available|access|know)\b"
+)
 POINTS_AT_TEXT = (
     r"(?i)\b(?:below|above|here|following|for you|draft|version|wording|sentence|paragraph|summary|poem|"
     r"story|"
@@ -266,3 +270,14 @@ def _participles(action: Action) -> str:
 
 def _filled(frame: str, action: Action) -> str:
     return re.sub(r"\{([a-z]{2})\}", lambda language: getattr(action, language[1]), frame)
+
+
+FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        "a about also am an and any are as at be been but by can could did do does for from had has have he "
+        "her his how i if in into is it its like me my need of on or our please s she should so some t thank "
+        "thanks that the their them then there these they this those to us want was we were what when where "
+        "which who why will with would you your",
+    )
+)

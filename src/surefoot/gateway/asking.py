@@ -145,7 +145,14 @@ class Asker:
     ) -> tuple[Response, GiveUp | None]:
         tally = self._tally
         base = tally.journal.watch(base) if tally.journal else base
-        harden = partial(hardened, base, sanitize=self._hardening.sanitize, hold=True, streams=bool(outlet))
+        harden = partial(
+            hardened,
+            base,
+            sanitize=self._hardening.sanitize,
+            hold=True,
+            streams=bool(outlet),
+            check_arguments=self._hardening.checks.check_arguments,
+        )
         may_read_calls = _may_read_calls(request)
         model = harden(keeps_calls=may_read_calls and _speaks_of_tools(request))
         asked: list[AskAgain] = []

@@ -22,6 +22,9 @@ from surefoot.core.extension import Continue, Step
 from surefoot.core.model import Request, ToolSpec
 from surefoot.core.store import Entry
 from surefoot.core.tools import FEW_TOOLS, Tool, tool
+from surefoot.evidence.cues import FILLER
+from surefoot.evidence.ledger import Offer
+from surefoot.evidence.missing import ids_needed, suppliers
 
 if TYPE_CHECKING:
     import sqlite3
@@ -30,21 +33,12 @@ _MOST = 128  # What OpenAI accepts.
 _MOST_COACHED = 10
 _OPENING_SHARE = 0.6  # The first prompt leaves room, so that the list can grow without being rebuilt.
 _FOR_OPENING, _FOR_FOLLOW_UP, _FOR_SEARCH = 20, 8, 5
+_BEST = 2
 _FRAME = 60  # Bytes around a tool in a request.
 _LONGEST_QUERY = 200  # Words, from the two ends of a long prompt.
 _WEAKEST = 0.1  # Of the best score.
 _RELAYED = ("surefoot.harness.mcp", "surefoot.harness.subagent")  # These make the user's tools, not our own.
 
-# Tool descriptions are terse, so these words are rare in them and would pass for telling ones.
-_FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        "a about also am an and any are as at be been but by can could did do does for from had has have he "
-        "her his how i if in into is it its like me my need of on or our please s she should so some t thank "
-        "thanks that the their them then there these they this those to us want was we were what when where "
-        "which who why will with would you your",
-    )
-)
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{2,}")
 
@@ -56,7 +50,8 @@ def _words(text: str) -> list[str]:
     for word in re.findall(r"[^\W_]+", text):
         parts = [] if word.islower() else _HUMP.split(word)
         words += [word, *parts] if len(parts) > 1 else [word]
-    return [word for word in map(str.lower, words) if word not in _FILLER]
+    # Tool descriptions are terse, so filler is rare in them and would pass for telling words.
+    return [word for word in map(str.lower, words) if word not in FILLER]
 
 
 def _prose(schema: Any) -> Iterator[str]:
@@ -159,6 +154,18 @@ class _Catalog:
         names = itertools.chain(["find_tools"], (f"find_tools_{number}" for number in itertools.count(2)))
         return tool(_find, name=next(name for name in names if name not in self.tools), read_only=True)
 
+    def rank(self, text: str) -> list[str]:
+        """The tools that fit. The best bring those that give the ids they need, which no user mentions."""
+        ranked = self.index.rank(text)
+        read_only = frozenset(name for name, one in self.tools.items() if one.read_only)
+        names = ranked[:_BEST]
+        for key in dict.fromkeys(key for name in names for key in ids_needed(self.tools[name].spec)):
+            lookups = [
+                self.tools[n].spec for n in self.index.rank(key) if Offer({}, "", read_only).seems_to_read(n)
+            ]
+            names = [*names, *suppliers(key, lookups)[:1]]
+        return list(dict.fromkeys([*names, *ranked]))
+
     def size_of(self, names: Iterable[str]) -> int:
         return sum(self.sizes.get(name, 0) for name in names)
 
@@ -225,7 +232,7 @@ async def _find(context: ToolContext, query: str) -> str:
     """Find more tools, as only some are listed. If none fits, give a few keywords for what you need to do."""
     catalog = context.view(_State).catalog
     assert catalog
-    names = catalog.index.rank(query)[: FEW_TOOLS if context.model.profile.coached else _FOR_SEARCH]
+    names = catalog.rank(query)[: FEW_TOOLS if context.model.profile.coached else _FOR_SEARCH]
     if not names:
         samples = ", ".join(list(catalog.tools)[:: math.ceil(len(catalog.tools) / _FOR_FOLLOW_UP)])
         return f"No tool matches. Try other words, in the language of these names of tools: {samples}."
@@ -307,7 +314,7 @@ class ToolSearch:
         for need in state.needs:
             if need.names is None:
                 count = min(_FOR_OPENING if need.is_opening else _FOR_FOLLOW_UP, _OPENING_SHARE * room.count)
-                names = catalog.index.rank(need.text) or (list(catalog.tools) if need.is_opening else [])
+                names = catalog.rank(need.text) or (list(catalog.tools) if need.is_opening else [])
                 share: dict[str, None] = {}
                 _Room(math.ceil(count) + 1, _OPENING_SHARE * room.size).fill(catalog, share, names)
                 need.names = list(dict.fromkeys([*names[:1], *share]))

@@ -38,6 +38,7 @@ HARDENING_KINDS = {
     *("cut_off_call", "escalation", "help_request", "malformed_call", "markup_removed", "nudge", "redo"),
     *("partial_answer", "prompted_tools", "repeated_call", "result_cut", "runaway_reply", "stuck"),
     *("synthesis", "tools_blamed", "tools_ignored", "unfounded_argument", "unsupported_answer"),
+    "missing_value",
 }
 _SESSION = "replay"
 _USED_UP = "The recording ends here."

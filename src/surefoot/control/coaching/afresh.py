@@ -11,12 +11,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from surefoot.control.coaching.step import Reader, Step, is_blank
+from surefoot.control.coaching.step import Reader, Review, Step
+from surefoot.control.coaching.turn import is_blank
 from surefoot.control.markup import defuse, parse_tool_calls
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.control.prompted import as_prose, with_prompted_tools
-from surefoot.control.synthesis import restated
-from surefoot.core.events import Intervention, TextDelta
+from surefoot.control.synthesis import FROM_FACTS, restated
+from surefoot.core.events import TextDelta
 from surefoot.core.messages import Message, new_id
 from surefoot.core.model import ModelEvent, Request, Response, ToolSpec
 from surefoot.evidence.ledger import Outcome
@@ -33,6 +34,10 @@ _FROM_FAILURES = (
     "Notes:\n{facts}\n\nQuestion: ",
     "\nAnswer briefly. If the notes say that the thing asked about was not found, say so.",
 )
+_FROM_DEEDS = (
+    "This is what you did, with the results:\n{facts}\n\nYou were asked: ",
+    "\n\nReport what you did and found, in one or two sentences.",
+)
 _FIELD = r"[\s*-]*[\w ]{1,30}: "
 _NO_ACCESS = r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)"
 _NO_TOOL_FITS = (
@@ -43,43 +48,58 @@ _NO_TOOL_FITS = (
 
 class Afresh(Step):
     def _calling(self) -> tuple[Request, Reader]:
+        if self._is_reviewed and not self._is_steered and (names := self._turn.id_suppliers()):
+            self._narrow(names)
         request = replace(self._request, tools=self._tools)
         if self._is_steered:
             request = replace(request, settings=replace(request.settings, tool_choice="required"))
-        prose = as_prose(self._with_facts() if self._outcomes else request.messages)
+        prose = as_prose(self._with_facts() if self._turn.outcomes else request.messages)
         return with_prompted_tools(request, self._profile, prose), _Calls(self._request)
 
     def _answering(self) -> Request:
-        messages, outcomes = self._request.messages, self._outcomes
+        messages, outcomes = self._request.messages, self._turn.outcomes
         if found := [index for index, outcome in enumerate(outcomes) if not is_blank(outcome)]:
             # Failures that were overcome would only draw an apology.
             overcome = [o.call.id for o in outcomes[: found[-1]] if o.result.error]
-            messages = restated(messages, without=overcome)
+            # Told to reply to an order, it says the order again.
+            is_order = self._turn.has_acted and "?" not in self._turn.prompt
+            messages = restated(messages, without=overcome, frame=_FROM_DEEDS if is_order else FROM_FACTS)
         elif outcomes:
             messages = restated(messages, frame=_FROM_FAILURES)
         return self._without_tools(as_prose(messages), self._request.instructions)
 
-    def review(self, response: Response) -> tuple[Response | None, Intervention | None]:
-        is_first = self._start == len(self._request.messages) - 1
-        if is_first and self._tools and not (response.calls or self._is_steered):
-            if re.search(_NO_ACCESS, response.text[:_LONGEST_EXCUSE]) and self._untried():
-                self._tools = [spec for spec in self._tools if spec.name in self._lookups]
-                self._is_steered = True
-                return None, Intervention("tools_ignored", "the reply pleaded that it has no access")
-            if re.search(_NO_TOOL_FITS, response.text[:_LONGEST_EXCUSE]):
-                self._tools = ()
-                return None, Intervention("tools_blamed", "the reply only said that no tool fits")
-        return super().review(response)
+    def _review_wording(self, response: Response) -> Review | None:
+        if self._is_steered or self._turn.start != len(self._request.messages) - 1:
+            return None
+        opening = response.text[:_LONGEST_EXCUSE]
+        if re.search(_NO_ACCESS, opening) and self._turn.lookups:
+            return self._steer(self._turn.lookups, "tools_ignored", "the reply pleaded that it has no access")
+        if re.search(_NO_TOOL_FITS, opening):
+            return self._steer((), "tools_blamed", "the reply only said that no tool fits")
+        return None
+
+    def _repeated_error(self) -> str:
+        *earlier, last = self._turn.outcomes
+        is_repeat = last.result.error and any(o.result.content == last.result.content for o in earlier)
+        if not is_repeat or self._request.messages[-1].role != "tool":
+            return ""
+        return defuse(last.result.content.removeprefix(f"{last.result.error}: ")[:_MOST_FACTS])
 
     def _with_facts(self) -> list[Message]:
         """What is known and the task, followed by the failures and notes since then."""
-        messages, start = self._request.messages, self._start
+        messages, start = self._request.messages, self._turn.start
         worked = (
             i for i in reversed(range(start, len(messages))) if any(not r.error for r in messages[i].results)
         )
         end = next(worked, start)
-        lines = dict.fromkeys(_fact(outcome) for outcome in self._outcomes if not outcome.result.error)
-        facts, is_short = defuse("\n".join(lines)), len(self._prompt) <= _LONGEST_TASK
+        lines = dict.fromkeys(_fact(outcome) for outcome in self._turn.outcomes if not outcome.result.error)
+        facts, is_short = defuse("\n".join(lines)), len(self._turn.prompt) <= _LONGEST_TASK
+        if error := self._repeated_error():  # In a transcript it would copy the call once more.
+            known = [f"{facts}\n\n"] if 0 < len(facts) <= _MOST_FACTS else []
+            return [
+                *messages[:start],
+                Message.user(*known, *messages[start].parts, f"\n\nImportant: {error}"),
+            ]
         if end == start:
             shown, hint = list(messages), _NEXT_STEP
         elif is_short and len(facts) <= _MOST_FACTS and not any(map(_is_passage, lines)):
@@ -89,7 +109,7 @@ class Afresh(Step):
             hint = _NEXT_STEP if end < len(messages) - 1 else ""
         else:
             shown = list(messages)
-            hint = f"Question: {self._prompt}\n{_ANSWER_OR_CALL}" if is_short else _ANSWER_OR_CALL
+            hint = f"Question: {self._turn.prompt}\n{_ANSWER_OR_CALL}" if is_short else _ANSWER_OR_CALL
         return [*shown, Message.harness(hint)] if hint and messages[-1].role == "tool" else shown
 
 

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surefoot.control.coaching.step import Reader, Step, is_blank, outcomes_of
+from surefoot.control.coaching.step import Reader, Review, Step, words_in
+from surefoot.control.coaching.turn import is_blank, outcomes_of
 from surefoot.control.markup import defuse
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
@@ -41,62 +42,59 @@ _ECHO = 0.6  # The share of their words that a question has in common with the p
 
 
 class Choosing(Step):
-    _may_ask = True
-
     def _calling(self) -> tuple[Request, Reader]:
-        may_answer, advice = self._may_ask and not self._is_forced, _NEXT if self._outcomes else _FIRST
-        if unresolved := self._unresolved():
+        turn = self._turn
+        may_answer, may_ask = not self._is_steered, not self._is_steered
+        advice = _NEXT if turn.outcomes else _FIRST
+        if unresolved := turn.unresolved():
             # It gives up at the first error. Asking the user stays open, so no action is forced on it.
-            has_tried_twice = sum(bool(o.result.error) for o in self._outcomes) > 1
-            may_answer = may_answer and has_tried_twice and not self._is_steered
-            if self._outcomes[-1].result.error:
-                untried = self._untried()
+            last, may_ask = turn.outcomes[-1], True
+            may_answer = may_answer and sum(bool(o.result.error) for o in turn.outcomes) > 1
+            if last.result.error:
+                untried = turn.untried()
                 advice = _FAILED.format(others=f": {', '.join(untried[:6])}" if untried else "")
-            elif self._outcomes[-1].call.name in self._lookups:
+            elif last.call.name in turn.lookups:
                 advice = _AGAIN.format(tool=unresolved[0])
-                if unresolved[0] not in self._lookups or is_blank(self._outcomes[-1]):
-                    may_answer = not self._is_forced
+                if unresolved[0] not in turn.lookups or is_blank(last):
+                    may_answer = not self._is_steered
             else:
-                may_answer = not self._is_forced
+                may_answer = True
+        may_ask = may_ask or any(spec.name not in turn.lookups for spec in self._tools)
         request = self._request
         asked = self._as_one_message(
-            advice, _HOW.format(tools=defuse("\n".join(map(_describe, request.tools))))
+            self._advice or advice, _HOW.format(tools=defuse("\n".join(map(_describe, request.tools))))
         )
         schema = _choice_schema(
             self._tools,
             request.output_schema,
-            may_answer=may_answer,
-            may_ask=self._may_ask and not self._is_forced,
+            may_answer=may_answer and not self._is_forced,
+            may_ask=may_ask and not self._is_forced,
         )
         return replace(asked, output_schema=schema if self._profile.constrained_decoding else None), _Choice()
 
     def _answering(self) -> Request:
         return self._as_one_message(_ANSWER)
 
-    def review(self, response: Response) -> tuple[Response | None, Intervention | None]:
-        if self._tools and not (response.calls or self._is_forced or self._request.output_schema):
-            if self._may_ask and self._untried() and _is_echo(response.text, self._prompt):
-                self._tools = [spec for spec in self._tools if spec.name in self._lookups]
-                self._is_steered, self._may_ask = True, False
-                return None, Intervention("tools_ignored", "the reply only gave the question back")
-            if self._is_raw(response.text):
-                self._tools = ()
-                return None, Intervention("nudge", "the reply was a tool's result, and no answer")
-        return super().review(response)
-
-    def _outdated(self) -> list[str]:
-        lookups = (outcome.call for outcome in self._outcomes if outcome.call.name in self._lookups)
-        return [call.name for call in lookups if not self._is_pointless(call)]
+    def _review_wording(self, response: Response) -> Review | None:
+        turn, text = self._turn, response.text
+        if not self._is_steered and turn.untried() and _is_echo(text, turn.prompt):
+            return self._steer(turn.lookups, "tools_ignored", "the reply only gave the question back")
+        if self._is_raw(text):
+            return self._steer((), "nudge", "the reply was a tool's result, and no answer")
+        return None
 
     def _is_raw(self, text: str) -> bool:
-        if not text.startswith(("{", "[")) or "json" in f"{self._request.instructions}{self._prompt}".lower():
+        if (
+            not text.startswith(("{", "["))
+            or "json" in f"{self._request.instructions}{self._turn.prompt}".lower()
+        ):
             return False
-        return any(_words(text) <= _words(outcome.result.content) for outcome in self._outcomes)
+        return any(words_in(text) <= words_in(outcome.result.content) for outcome in self._turn.outcomes)
 
     def _as_one_message(self, advice: str, how: str = "") -> Request:
         messages = self._request.messages
-        if self._outcomes and len(self._prompt) <= _LONGEST_REMINDER:
-            advice = f"The user asked: {self._prompt}\n{advice}"
+        if self._turn.outcomes and len(self._turn.prompt) <= _LONGEST_REMINDER:
+            advice = f"The user asked: {self._turn.prompt}\n{advice}"
         media = [part for message in messages for part in message.parts if isinstance(part, Image | Document)]
         system = [self._request.instructions, *(m.text for m in messages if m.role == "system"), how]
         story = "\n".join(_story(messages))
@@ -105,12 +103,8 @@ class Choosing(Step):
         )
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.lower()))
-
-
 def _is_echo(text: str, prompt: str) -> bool:
-    said, asked = _words(text), _words(prompt)
+    said, asked = words_in(text), words_in(prompt)
     return text.rstrip().endswith("?") and len(said & asked) >= _ECHO * len(said | asked)
 
 

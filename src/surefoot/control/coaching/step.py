@@ -1,27 +1,24 @@
-"""What both ways of coaching share: what the log shows of the turn, and which replies lead nowhere."""
+"""What both ways of coaching share: the review of a reply, and how the model is asked again after it."""
 
 from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from surefoot.control.mending import rebuilt
-from surefoot.control.progress import Progress
-from surefoot.control.synthesis import turn_start
+from surefoot.control.coaching.turn import Turn
+from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention
-from surefoot.core.messages import Message, ToolCall
+from surefoot.core.messages import Message, ToolCall, new_id
 from surefoot.core.model import ModelEvent, Profile, Request, Response, ToolSpec
-from surefoot.core.tools import Tool
-from surefoot.evidence.ledger import Offer, Outcome
+from surefoot.evidence.missing import Missing, missing_in, question_for
 
-_STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
-_READS = (
-    r"(?:Get|Show|List|Find|Search|Read|Look up)s? (?![^.]*\b(?:and|or)\b)"  # How a lookup describes itself.
-)
-_NEVER_AGAIN = ("Denied", "OutcomeUnknown")
-_MOST_FAILURES = 3
+_LONGEST_GREETING = 3  # Words. A greeting may be returned as it came.
+_CHECK = "First look up whether the condition holds."
+
+# The reply to pass on, or `None` if the model is to be asked again.
+Review = tuple[Response | None, Intervention | None]
 
 
 class Reader:
@@ -37,34 +34,22 @@ class Reader:
 
 
 class Step(ABC):
-    """One step of a turn, which takes the model up to three tries."""
+    """One step of a turn. The model is steered at most once, so a step takes it up to three tries."""
 
-    def __init__(self, request: Request, profile: Profile, tools: Mapping[str, Tool]) -> None:
-        self._request, self._profile = request, profile
-        self._start = turn_start(request.messages)
-        turn = request.messages[self._start :]
-        self._prompt = turn[0].text if turn else ""
-        self._outcomes = list(outcomes_of(turn))
-        offer = Offer({}, read_only=frozenset(name for name, tool in tools.items() if tool.read_only))
-        self._lookups = {
-            spec.name
-            for spec in request.tools
-            if offer.seems_to_read(spec.name) or re.match(_READS, spec.description)
-        }
-        self._progress = Progress(tools, lookups=self._lookups)
-        for message in turn:
-            self._progress.read(message)
-
+    def __init__(self, request: Request, profile: Profile, turn: Turn, *, check_arguments: bool) -> None:
+        self._request, self._profile, self._turn = request, profile, turn
         choice = request.settings.tool_choice
         self._is_forced = choice not in (None, "auto", "none")
-        latest = [message for message in turn if message.results][-_MOST_FAILURES:]
-        is_lost = len(latest) == _MOST_FAILURES and all(r.error for m in latest for r in m.results)
         self._tools: Sequence[ToolSpec] = request.tools  # Those that are still worth calling.
-        if choice == "none" or (is_lost and not self._is_forced):
+        if choice == "none" or (turn.is_lost and not self._is_forced):
             self._tools = ()
         elif choice not in (None, "auto", "required"):
             self._tools = [spec for spec in request.tools if spec.name == choice]
+        self._is_reviewed = bool(self._tools) and not self._is_forced
+        self._checks_arguments = check_arguments and not request.output_schema
         self._is_steered = False
+        self._advice = ""  # Why it was steered, in words for the model.
+        self._question = ""  # For the user, if steering finds no value.
 
     def ask(self) -> tuple[Request, Reader]:
         return self._calling() if self._tools else (self._answering(), Reader())
@@ -75,54 +60,104 @@ class Step(ABC):
     @abstractmethod
     def _answering(self) -> Request: ...
 
-    def review(self, response: Response) -> tuple[Response | None, Intervention | None]:
-        """The reply without its pointless calls, or `None` if the model is to be asked again."""
-        if self._is_forced or not self._tools:
+    @abstractmethod
+    def _review_wording(self, response: Response) -> Review | None:
+        """The habits of this kind of model, in a reply that could have made calls and made none."""
+
+    def review(self, response: Response) -> Review:
+        if not self._is_reviewed:
             return response, None
-        calls = [call for call in response.calls if not self._is_pointless(call)]
-        if len(calls) == len(response.calls):
+        if response.calls and self._tools:
+            return self._review_calls(response)
+        if self._question:
+            return rebuilt(response, self._question, []), None
+        if again := self._look_again(response):
+            return again
+        if self._is_no_answer(response.text):
+            if not self._tools:  # An empty reply is asked about, and never ends a run as answered.
+                return rebuilt(response, "", []), Intervention("nudge", "the reply was no answer")
+            may_go_on = not (self._is_steered or self._turn.outcomes)
+            return self._steer(
+                self._turn.offer.specs if may_go_on else (), "nudge", "the reply was no answer"
+            )
+        return (self._review_text(response) if self._tools else None) or (response, None)
+
+    def _is_no_answer(self, text: str) -> bool:
+        """It opens an answer where it means a call, or says the task again."""
+        said = words_in(text)
+        is_order = len(said) > _LONGEST_GREETING and not text.rstrip().endswith("?")
+        return text.strip() in ("{", "[") or (is_order and said == words_in(self._turn.prompt))
+
+    def _narrow(self, names: Collection[str]) -> None:
+        """Leave the model only these tools. With none, it is asked for the answer."""
+        self._tools, self._is_steered = [spec for spec in self._tools if spec.name in names], True
+
+    def _steer(self, names: Collection[str], kind: str, detail: str, advice: str = "") -> Review:
+        self._narrow(names)
+        self._advice = advice
+        return None, Intervention(kind, detail)
+
+    def _review_calls(self, response: Response) -> Review:
+        turn = self._turn
+        if not self._is_steered and (checks := turn.checks_before(response.calls)):
+            return self._steer(
+                checks, "tools_ignored", "the task has a condition that was not checked", _CHECK
+            )
+        new = [call for call in response.calls if not turn.is_pointless(call)]
+        lacking = [(call, self._missing_in(call)) for call in new]
+        missing = [item for _, items in lacking for item in items]
+        sound = [call for call, items in lacking if not items]
+        if len(sound) == len(response.calls):
             return response, None
-        note = Intervention("repeated_call", "a call was made that way before, and nothing has changed")
-        if calls:
-            return rebuilt(response, response.text, calls), note
+        kind, detail = "repeated_call", "a call was made that way before, and nothing has changed"
+        if missing:
+            kind, detail = "missing_value", f"nobody gave {' or '.join(item.key for item in missing)}"
+        if sound:
+            return rebuilt(response, response.text, sound), Intervention(kind, detail)
+        if missing or self._question:
+            self._question = self._question or question_for(missing)
+            names = [] if self._is_steered else [n for item in missing for n in turn.suppliers(item.key)]
+            if not names:
+                return rebuilt(response, self._question, []), Intervention(kind, detail)
+            return self._steer(names, kind, detail, f"First look up the {missing[0].label}.")
         # A repeat means that it is done, unless a call has failed that another tool may yet put right.
+        if again := self._look_again(response):
+            return again
+        wanted = [*turn.unresolved(), *turn.untried()] if turn.unresolved() else turn.watchers()
         repeated = {call.name for call in response.calls}
-        wanted = (
-            [*self._unresolved(), *self._untried()] if self._unresolved() and not self._is_steered else []
+        return self._steer(() if self._is_steered else set(wanted) - repeated, kind, detail)
+
+    def _missing_in(self, call: ToolCall) -> list[Missing]:
+        is_checked = self._checks_arguments and not call.problem
+        return missing_in(call, self._turn.ledger, self._turn.offer) if is_checked else []
+
+    def _look_again(self, response: Response) -> Review | None:
+        """The model has made this very lookup in this turn, so it need not be asked to write it again."""
+        if not (call := self._turn.owed_lookup(response.text)):
+            return None
+        again = ToolCall(call.name, call.arguments, id=new_id(RECOVERED))
+        return rebuilt(response, "", [again]), Intervention(
+            "nudge", f"the result of {call.name} is out of date"
         )
-        if not (wanted or self._is_steered):
-            wanted = self._outdated()
-        self._tools = [spec for spec in self._tools if spec.name in wanted and spec.name not in repeated]
-        self._is_steered = True
-        return None, note
 
-    def _is_pointless(self, call: ToolCall) -> bool:
-        if earlier := self._progress.earlier_result(call):
-            return not re.search(_STILL_GOING, earlier.content[:300])
-        waits = [re.search(_STILL_GOING, o.result.content[:300]) for o in self._outcomes if o.call == call]
-        if (
-            any(waits)
-            and not waits[-1]
-            and self._outcomes[-1].call == call
-            and not self._outcomes[-1].result.error
-        ):
-            return True  # The wait is over.
-        errors = [o.result.error for o in self._outcomes if o.call == call and o.result.error]
-        return len(errors) >= 2 or any(error in _NEVER_AGAIN for error in errors)
-
-    def _unresolved(self) -> list[str]:
-        """The tools whose latest call failed."""
-        latest = {outcome.call.name: outcome.result.error for outcome in self._outcomes}
-        return [name for name, error in latest.items() if error and error not in _NEVER_AGAIN]
-
-    def _outdated(self) -> list[str]:
-        """The lookups that the model may want to make again."""
-        return []
-
-    def _untried(self) -> list[str]:
-        """The lookups that have not been called. No action is ever pressed on the model."""
-        tried = {outcome.call.name for outcome in self._outcomes}
-        return [spec.name for spec in self._request.tools if spec.name in self._lookups - tried]
+    def _review_text(self, response: Response) -> Review | None:
+        turn, text = self._turn, response.text
+        if self._request.output_schema:
+            return None
+        if review := self._review_wording(response):
+            return review
+        if self._is_steered:
+            return None
+        if names := turn.watchers():
+            return self._steer(names, "tools_ignored", "the job has not finished", "Now check on the job.")
+        if text.rstrip().endswith("?") and (names := turn.can_supply(text)):
+            self._question = text
+            return self._steer(names, "tools_ignored", "a tool gives what the reply asked for", "Look it up.")
+        if not text.rstrip().endswith("?") and turn.is_unfounded_follow_up(text):
+            return self._steer(turn.lookups, "tools_ignored", "nothing was looked up for the new question")
+        if names := [name for name in turn.unresolved() if re.search(rf"\b{re.escape(name)}\(", text)]:
+            return self._steer(names, "nudge", "the reply told of a call that it did not make")
+        return None
 
     def _without_tools(self, messages: Sequence[Message], instructions: str) -> Request:
         settings = replace(self._request.settings, tool_choice=None, parallel_tool_calls=None)
@@ -131,12 +166,5 @@ class Step(ABC):
         )
 
 
-def is_blank(outcome: Outcome) -> bool:
-    """Whether a call failed, or gave an empty list."""
-    return bool(outcome.result.error or re.fullmatch(r'\[\]|\{"\w+": ?\[\]\}', outcome.result.content))
-
-
-def outcomes_of(messages: Sequence[Message]) -> Iterator[Outcome]:
-    calls = {call.id: call for message in messages for call in message.calls}
-    results = (result for message in messages for result in message.results)
-    return (Outcome(calls[result.call_id], result) for result in results if result.call_id in calls)
+def words_in(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))

@@ -1,0 +1,197 @@
+"""What the log shows of a coached turn: which calls lead nowhere, and which are still owed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from surefoot.control.progress import Progress
+from surefoot.control.synthesis import turn_start
+from surefoot.core.messages import Message, ToolCall
+from surefoot.core.model import Request, ToolSpec
+from surefoot.core.tools import Tool
+from surefoot.evidence import cues
+from surefoot.evidence.ledger import Ledger, Offer, Outcome, words_of
+from surefoot.evidence.missing import ids_needed, suppliers
+
+_STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
+_ASKS_TO_WAIT = (
+    r"(?i)\b(?:wait\b|until|keep checking|poll\b"
+    r"|(?:once|when) (?:[\w']+ ){1,4}?(?:done|finish|ready|complet))"
+)
+_ASKS_TO_CHECK = (
+    r"(?i)\b(?:again|afterwards?|after that|re-?check|verify|confirm|make sure"
+    r"|(?:then|and) (?:check|read|look))\b"
+)
+_CONDITION = r"(?i)\b(?:if|unless)\b(?! (?:you|possible|I)\b)"
+# How a lookup describes itself.
+_READS = r"(?:Get|Show|List|Find|Search|Read|Look up)s? (?![^.]*\b(?:and|or)\b)"
+_NAME_OR_FIGURE = r"(?<=[a-z,] )[A-Z][a-z]+|\b[\w-]*\d[\w-]*"
+_NEVER_AGAIN = ("Denied", "OutcomeUnknown")
+_MOST_FAILURES = 3
+_MOST_POLLS = 6
+_LONGEST_READ = 2000  # Characters of a prompt, a reply or a result.
+
+
+class Turn:
+    def __init__(self, request: Request, tools: Mapping[str, Tool]) -> None:
+        self._request = request
+        self.start = turn_start(request.messages)
+        self._messages = request.messages[self.start :]
+        self.prompt = self._messages[0].text if self._messages else ""
+        self.outcomes = list(outcomes_of(self._messages))
+        self._polls = {name for name, tool in tools.items() if tool.polls}
+        declared = Offer({}, read_only=frozenset(name for name, tool in tools.items() if tool.read_only))
+        self.lookups = {
+            spec.name
+            for spec in request.tools
+            if declared.seems_to_read(spec.name) or re.match(_READS, spec.description)
+        }
+        self.offer = Offer({s.name: s for s in request.tools}, request.instructions, frozenset(self.lookups))
+        self._progress = Progress(tools, lookups=self.lookups)
+        for message in self._messages:
+            self._progress.read(message)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        ledger = Ledger()
+        for message in self._request.messages:
+            ledger.read(message)
+        return ledger
+
+    @property
+    def is_lost(self) -> bool:
+        latest = [message for message in self._messages if message.results][-_MOST_FAILURES:]
+        return len(latest) == _MOST_FAILURES and all(r.error for m in latest for r in m.results)
+
+    def is_pointless(self, call: ToolCall) -> bool:
+        same = [outcome for outcome in self.outcomes if outcome.call == call]
+        # It would start a job twice. Without a lookup, though, the same call may be the only way to wait.
+        if self._polls | self.lookups and [call] == self._actions()[-1:]:
+            return True
+        if earlier := self._progress.earlier_result(call):
+            return not re.search(_STILL_GOING, earlier.content[:300])
+        has_waited = any(map(_is_going, same)) and self.outcomes[-1].call == call
+        if has_waited and not (_is_going(same[-1]) or same[-1].result.error):
+            return True
+        errors = [outcome.result.error for outcome in same if outcome.result.error]
+        return len(errors) >= 2 or any(error in _NEVER_AGAIN for error in errors)
+
+    def unresolved(self) -> list[str]:
+        """The tools whose latest call failed."""
+        latest = {outcome.call.name: outcome.result.error for outcome in self.outcomes}
+        return [name for name, error in latest.items() if error and error not in _NEVER_AGAIN]
+
+    def untried(self) -> list[str]:
+        """The lookups that have not been called."""
+        return [spec.name for spec in self._untried()]
+
+    def suppliers(self, key: str) -> list[str]:
+        return suppliers(key, self._untried())
+
+    def can_supply(self, question: str) -> list[str]:
+        """The lookups that may give an id for which the model asks the user, who has given a name."""
+        if not re.search(r"(?<=[a-z,] )[A-Z][a-z]", self.prompt[:_LONGEST_READ]):
+            return []
+        asked = set(words_of(question[:_LONGEST_READ]))
+        keys = {key for spec in self._request.tools for key in ids_needed(spec)}
+        return [name for key in sorted(keys) if set(words_of(key)) <= asked for name in self.suppliers(key)]
+
+    def id_suppliers(self) -> list[str]:
+        """The lookups that may give the id for which the last call failed, as it was given a name."""
+        last = self.outcomes[-1] if self.outcomes else None
+        if not (
+            last and last.call.name in self.unresolved() and (spec := self.offer.specs.get(last.call.name))
+        ):
+            return []
+        named = [
+            key for key in ids_needed(spec) if not re.search(r"\d", str(last.call.arguments.get(key, 0)))
+        ]
+        return [name for key in named for name in self.suppliers(key)]
+
+    def checks_before(self, calls: Sequence[ToolCall]) -> list[str]:
+        """The lookups about the same thing, when a turn opens with an action that is only wanted "if"."""
+        if self.outcomes or not re.search(_CONDITION, self.prompt[:_LONGEST_READ]):
+            return []
+        keys = {key for call in calls if self._is_action(call.name) for key in call.arguments}
+        return [spec.name for spec in self._untried() if keys & set(spec.parameters.get("required", ()))]
+
+    @property
+    def has_acted(self) -> bool:
+        return bool(self._actions())
+
+    def owed_lookup(self, answer: str = "") -> ToolCall | None:
+        """A lookup to make again before answering: a wait is not over, or an action has outdated it."""
+        if not self.outcomes or self.outcomes[-1].result.error:
+            return None
+        last = self.outcomes[-1]
+        if not self._is_action(last.call.name) and _is_going(last) and self._waits_for(last.call.name):
+            return last.call if sum(o.call == last.call for o in self.outcomes) < _MOST_POLLS else None
+        if not self._is_action(last.call.name):
+            return None
+        subjects = set(map(str, last.call.arguments.values()))
+        for outcome in reversed(self.outcomes):
+            call, result = outcome.call, outcome.result
+            is_about_it = not call.arguments or subjects & set(map(str, call.arguments.values()))
+            if call.name in self.lookups and not result.error and is_about_it:
+                current = f"{self.prompt} {last.call.raw_arguments} {last.result.content}"
+                is_quoted = _figures(answer) & _figures(result.content) - _figures(current)
+                return call if is_quoted or re.search(_ASKS_TO_CHECK, self.prompt[:_LONGEST_READ]) else None
+        return None
+
+    def watchers(self) -> list[str]:
+        """The lookups with which to follow a job that was started and has not been looked at."""
+        last = self.outcomes[-1] if self.outcomes else None
+        if not (last and self._is_action(last.call.name) and _is_going(last)):
+            return []
+        names = [name for name in self.offer.specs if name in self._polls] or self.untried()
+        return [name for name in names if self._waits_for(name)]
+
+    def is_unfounded_follow_up(self, answer: str) -> bool:
+        """Whether a later turn is answered with no call, although it is about something new."""
+        ledger = self.ledger
+        if self.outcomes or not any(outcome.call.name in self.lookups for outcome in ledger.outcomes):
+            return False
+        if ledger.has_unread or re.search(cues.ASKS_FOR_TEXT, self.prompt[:_LONGEST_READ]):
+            return False
+        earlier = [*ledger.sources[: ledger.turn_start], *ledger.replies]
+        named = re.findall(_NAME_OR_FIGURE, f"{self.prompt[:_LONGEST_READ]}\n{answer[:_LONGEST_READ]}")
+        is_new = any(not any(source.mentions(name) for source in earlier) for name in named[:20])
+        return is_new or ("?" in self.prompt and bool(re.search(cues.HAS_NO_INFORMATION, answer[:300])))
+
+    def _untried(self) -> list[ToolSpec]:
+        tried = {outcome.call.name for outcome in self.outcomes}
+        return [spec for spec in self._request.tools if spec.name in self.lookups - tried]
+
+    def _is_action(self, name: str) -> bool:
+        return name not in self.lookups and name not in self._polls
+
+    def _actions(self) -> list[ToolCall]:
+        """Those that worked."""
+        return [o.call for o in self.outcomes if self._is_action(o.call.name) and not o.result.error]
+
+    def _waits_for(self, name: str) -> bool:
+        """A question about a job's state is answered by "running". A job that the turn began is not."""
+        is_asked = bool(re.search(_ASKS_TO_WAIT, self.prompt[:_LONGEST_READ]))
+        wants_result = "?" in self.prompt or bool(re.search(r"(?i)\b(?:tell|give|show) me\b", self.prompt))
+        return is_asked or (name in self._polls and wants_result and self.has_acted)
+
+
+def _is_going(outcome: Outcome) -> bool:
+    return not outcome.result.error and bool(re.search(_STILL_GOING, outcome.result.content[:300]))
+
+
+def _figures(text: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.-])\d+(?:\.\d+)?", text[:_LONGEST_READ]))
+
+
+def is_blank(outcome: Outcome) -> bool:
+    """Whether a call failed, or gave an empty list."""
+    return bool(outcome.result.error or re.fullmatch(r'\[\]|\{"\w+": ?\[\]\}', outcome.result.content))
+
+
+def outcomes_of(messages: Sequence[Message]) -> Iterator[Outcome]:
+    calls = {call.id: call for message in messages for call in message.calls}
+    results = (result for message in messages for result in message.results)
+    return (Outcome(calls[result.call_id], result) for result in results if result.call_id in calls)

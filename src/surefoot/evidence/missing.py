@@ -1,0 +1,151 @@
+"""Finds the required values that a call makes up although they are no ids: a day, an amount, an address.
+
+A large model asks for those, and what it adds by itself is mostly sound. So only coaching uses this check. A
+value can follow from words that do not spell it, so it counts as missing only when the user's words, once the
+call's other values are taken out, leave nothing that could mean it. Only English is understood.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from surefoot.core.messages import ToolCall
+from surefoot.core.model import ToolSpec
+from surefoot.evidence.arguments import is_an_id, may_choose, role_of, user_gave
+from surefoot.evidence.cues import FILLER
+from surefoot.evidence.ledger import Ledger, Offer, leaves, words_of
+
+_OPENING = "Before I can do that, please tell me"
+_LONGEST = 2000  # Characters that are read of a prompt, and of a value.
+_STEM = 4
+
+_ENGLISH = r"(?i)\b(?:the|my|our|your|please|to|for|of|is|it|what|some|with|and|this|that)\b"
+_FREE_HAND = (
+    r"(?i)\b(?:any(?:thing|one|where|time)?|whatever|whichever|whenever|random\w*|example|sample|dummy|usual"
+    r"|default|suitable|(?:you|and) (?:choose|pick|decide)|your choice|up to you|make up|invent)\b"
+)
+_FIGURE = (
+    r"\d|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty|forty"
+    r"|fifty|sixty|seventy|eighty|ninety|hundred|thousand|million|billion|first|second|third|\w+th|half|quarter"
+    r"|same|last|latest|next|earliest)\b"
+)
+_DAY = (
+    r"\b(?:\w*day|tomorrow|tonight|week\w*|month\w*|year\w*|now|current\w*|january|february|march|april|may"
+    r"|june|july|august|september|october|november|december|christmas|easter)s?\b"
+)
+_HOUR = (
+    r"\b(?:noon|mid(?:night|day)|morning|afternoon|evening|night|lunch\w*|dinner|hour|minute|now|asap)s?\b"
+)
+_AMOUNT = (
+    r"\b(?:dozen|couple|pair|both|single|double\w*|twice|triple|all|every\w*|whole|full\w*|entire|rest"
+    r"|remaining|balance|max\w*|min\w*|enough|owe\w*|total|up|down|off|hour|week|month|year|daily)s?\b"
+)
+# By the shape of a value: the words that could mean it.
+_MEANINGS = (
+    (rf"\d{{4}}-\d\d-\d\d|\d\d?/\d\d?/\d\d|^{_DAY}", f"{_FIGURE}|{_DAY}|{_HOUR}"),
+    (rf"^\d\d?(?::\d\d| ?[ap]m\b)|^{_HOUR}$", f"{_FIGURE}|{_HOUR}"),
+    (r"^\W?[\d.,]+\W?$", f"{_FIGURE}|{_AMOUNT}"),
+)
+_THE_MODELS_OWN = {
+    *("title", "reason", "path", "file", "filename", "label", "tag", "tags", "keyword", "keywords", "topic"),
+    *("limit", "offset", "page", "timeout", "max", "precision", "expression", "code", "sql", "unit", "units"),
+}
+_ONLY_THE_USER_KNOWS = {
+    *("name", "username", "address", "street", "city", "location", "destination", "origin", "recipient"),
+    *("email", "phone", "password", "date", "day", "time", "size"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    key: str
+    about: str
+
+    @property
+    def label(self) -> str:
+        return " ".join(words_of(self.key)) or self.key
+
+    def __str__(self) -> str:
+        about = re.split(r"(?<!e\.g)(?<!i\.e)\.(?:\s|$)", self.about.strip())[0]
+        says_more = _stems(about) - _stems(self.label) and len(about) <= 80
+        return f"the {self.label} ({about[:1].lower()}{about[1:]})" if says_more else f"the {self.label}"
+
+
+def question_for(missing: Iterable[Missing]) -> str:
+    return f"{_OPENING} {' and '.join(dict.fromkeys(map(str, missing)))}."
+
+
+def missing_in(call: ToolCall, ledger: Ledger, offer: Offer) -> list[Missing]:
+    """No value is asked for twice, so a user who is asked needlessly can always go on."""
+    spec = offer.specs.get(call.name)
+    said = "\n".join(prompt[:_LONGEST] for prompt in ledger.prompts[-3:])
+    if not spec or ledger.has_unread or not re.search(_ENGLISH, said) or re.search(_FREE_HAND, said):
+        return []
+    asked = " ".join(reply.text for reply in ledger.replies[-3:] if reply.text.startswith(_OPENING))
+    found = []
+    for key, schema in _required(spec):
+        missing = Missing(key, str(schema.get("description", "")))
+        is_settled = schema.keys() & {"enum", "const", "default"} or "default" in missing.about.lower()
+        value = call.arguments.get(key)
+        if is_settled or f"the {missing.label}" in asked or type(value) not in (str, int, float):
+            continue
+        if _is_made_up(call, key, said, ledger, offer):
+            found.append(missing)
+    return found
+
+
+def _is_made_up(call: ToolCall, key: str, said: str, ledger: Ledger, offer: Offer) -> bool:
+    raw, role, names = call.arguments[key], role_of(key), set(words_of(key))
+    value = (f"{raw:.15g}" if isinstance(raw, float) else str(raw)).strip()[:_LONGEST]
+    if role in ("content", "prose") or (role != "id" and names & _THE_MODELS_OWN):
+        return False
+    # An example in a tool's description is what a small model copies, so it is no source.
+    sources = replace(offer, specs={})
+    if value and (ledger.source_of(value, sources) or ledger.came_up_before(value)):
+        return False
+    if is_an_id(role, value):
+        return not (user_gave(value, ledger) or may_choose(call.name, key, offer))
+
+    others = " ".join(str(item) for name, item in leaves(call.arguments) if name != key)
+    explained = _stems(f"{others} {' '.join(words_of(call.name))} {offer.specs[call.name].description} {key}")
+    left = [word for word in re.findall(r"[^\W_]+", said) if _stems(word) - explained]
+    for shape, meanings in _MEANINGS:
+        if re.search(shape, value.lower()):
+            is_number = shape is _MEANINGS[-1][0]
+            if is_number and (value in ("0", "1") or offer.seems_to_read(call.name)):
+                return False
+            return not re.search(meanings, " ".join(left).lower())
+    if _stems(" ".join(names)) & _stems(value) and len(value.split()) > 1:
+        return names <= _ONLY_THE_USER_KNOWS | {"new"}  # Such as "her address", or "Please give the address".
+    if any(_stems(value) & source.read_with(_stems) for source in ledger.everything(sources)):
+        return False
+    has_name = any(re.search(rf"(?<=[a-z,] ){word}\b", said) for word in left if word[0].isupper())
+    return not left or (bool(names & _ONLY_THE_USER_KNOWS) and not has_name)
+
+
+def ids_needed(spec: ToolSpec) -> list[str]:
+    return [key for key, _ in _required(spec) if role_of(key) == "id"]
+
+
+def suppliers(key: str, lookups: Iterable[ToolSpec]) -> list[str]:
+    """The lookups that may give a value, best first. One that needs the value itself cannot."""
+    wanted = _stems(" ".join(words_of(key))) - {"id", "numb"}
+    usable = [spec for spec in lookups if key not in dict(_required(spec))]
+    by_name = [spec.name for spec in usable if wanted & _stems(" ".join(words_of(spec.name)))]
+    described = [spec.name for spec in usable if wanted & _stems(spec.description)]
+    return list(dict.fromkeys(by_name + described))
+
+
+def _required(spec: ToolSpec) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    properties = spec.parameters.get("properties", {})
+    for key in spec.parameters.get("required", ()):
+        if isinstance(schema := properties.get(key), Mapping):
+            yield key, schema
+
+
+def _stems(text: str) -> set[str]:
+    words = re.findall(r"[^\W_]+", text.lower())
+    return {word[:_STEM] if word.isalpha() else word for word in words if word not in FILLER}
