@@ -70,7 +70,7 @@ class Missing:
 
     def __str__(self) -> str:
         about = re.split(r"(?<!e\.g)(?<!i\.e)\.(?:\s|$)", self.about.strip())[0]
-        says_more = _stems(about) - _stems(self.label) and len(about) <= 80
+        says_more = stems(about) - stems(self.label) and len(about) <= 80
         return f"the {self.label} ({about[:1].lower()}{about[1:]})" if says_more else f"the {self.label}"
 
 
@@ -110,17 +110,17 @@ def _is_made_up(call: ToolCall, key: str, said: str, ledger: Ledger, offer: Offe
         return not (user_gave(value, ledger) or may_choose(call.name, key, offer))
 
     others = " ".join(str(item) for name, item in leaves(call.arguments) if name != key)
-    explained = _stems(f"{others} {' '.join(words_of(call.name))} {offer.specs[call.name].description} {key}")
-    left = [word for word in re.findall(r"[^\W_]+", said) if _stems(word) - explained]
+    explained = stems(f"{others} {' '.join(words_of(call.name))} {offer.specs[call.name].description} {key}")
+    left = [word for word in re.findall(r"[^\W_]+", said) if stems(word) - explained]
     for shape, meanings in _MEANINGS:
         if re.search(shape, value.lower()):
             is_number = shape is _MEANINGS[-1][0]
             if is_number and (value in ("0", "1") or offer.seems_to_read(call.name)):
                 return False
             return not re.search(meanings, " ".join(left).lower())
-    if _stems(" ".join(names)) & _stems(value) and len(value.split()) > 1:
+    if stems(" ".join(names)) & stems(value) and len(value.split()) > 1:
         return names <= _ONLY_THE_USER_KNOWS | {"new"}  # Such as "her address", or "Please give the address".
-    if any(_stems(value) & source.read_with(_stems) for source in ledger.everything(sources)):
+    if any(stems(value) & source.read_with(stems) for source in ledger.everything(sources)):
         return False
     has_name = any(re.search(rf"(?<=[a-z,] ){word}\b", said) for word in left if word[0].isupper())
     return not left or (bool(names & _ONLY_THE_USER_KNOWS) and not has_name)
@@ -132,10 +132,10 @@ def ids_needed(spec: ToolSpec) -> list[str]:
 
 def suppliers(key: str, lookups: Iterable[ToolSpec]) -> list[str]:
     """The lookups that may give a value, best first. One that needs the value itself cannot."""
-    wanted = _stems(" ".join(words_of(key))) - {"id", "numb"}
+    wanted = stems(" ".join(words_of(key))) - {"id", "numb"}
     usable = [spec for spec in lookups if key not in dict(_required(spec))]
-    by_name = [spec.name for spec in usable if wanted & _stems(" ".join(words_of(spec.name)))]
-    described = [spec.name for spec in usable if wanted & _stems(spec.description)]
+    by_name = [spec.name for spec in usable if wanted & stems(" ".join(words_of(spec.name)))]
+    described = [spec.name for spec in usable if wanted & stems(spec.description)]
     return list(dict.fromkeys(by_name + described))
 
 
@@ -146,6 +146,6 @@ def _required(spec: ToolSpec) -> Iterator[tuple[str, Mapping[str, Any]]]:
             yield key, schema
 
 
-def _stems(text: str) -> set[str]:
+def stems(text: str) -> set[str]:
     words = re.findall(r"[^\W_]+", text.lower())
     return {word[:_STEM] if word.isalpha() else word for word in words if word not in FILLER}

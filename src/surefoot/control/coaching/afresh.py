@@ -16,7 +16,7 @@ from surefoot.control.coaching.turn import is_blank
 from surefoot.control.markup import defuse, parse_tool_calls
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.control.prompted import as_prose, with_prompted_tools
-from surefoot.control.synthesis import FROM_FACTS, restated
+from surefoot.control.synthesis import restated
 from surefoot.core.events import TextDelta
 from surefoot.core.messages import Message, new_id
 from surefoot.core.model import ModelEvent, Request, Response, ToolSpec
@@ -38,6 +38,7 @@ _FROM_DEEDS = (
     "This is what you did, with the results:\n{facts}\n\nYou were asked: ",
     "\n\nReport what you did and found, in one or two sentences.",
 )
+_HINT = r"""[\d"`:(]|\s'|[A-Z]{2}"""  # An error that shows a value or a form.
 _FIELD = r"[\s*-]*[\w ]{1,30}: "
 _NO_ACCESS = r"\bI (?:don't|do not) have (?:the ability|(?:[\w-]+ )?access|real-time)"
 _NO_TOOL_FITS = (
@@ -47,23 +48,32 @@ _NO_TOOL_FITS = (
 
 
 class Afresh(Step):
+    def ask(self) -> tuple[Request, Reader]:
+        if self._is_reviewed and not self._is_steered and self._turn.is_answerable():
+            self._narrow(())  # It spares the repeated call.
+        return super().ask()
+
     def _calling(self) -> tuple[Request, Reader]:
-        if self._is_reviewed and not self._is_steered and (names := self._turn.id_suppliers()):
+        turn, messages = self._turn, self._request.messages
+        if self._is_reviewed and not self._is_steered and (names := self._better_tools()):
             self._narrow(names)
+            messages = messages[: turn.start + 1]  # It would copy the failed call's arguments.
+        elif turn.outcomes:
+            messages = self._with_facts()
         request = replace(self._request, tools=self._tools)
         if self._is_steered:
             request = replace(request, settings=replace(request.settings, tool_choice="required"))
-        prose = as_prose(self._with_facts() if self._turn.outcomes else request.messages)
-        return with_prompted_tools(request, self._profile, prose), _Calls(self._request)
+        return with_prompted_tools(request, self._profile, as_prose(messages)), _Calls(self._request)
 
     def _answering(self) -> Request:
         messages, outcomes = self._request.messages, self._turn.outcomes
         if found := [index for index, outcome in enumerate(outcomes) if not is_blank(outcome)]:
             # Failures that were overcome would only draw an apology.
             overcome = [o.call.id for o in outcomes[: found[-1]] if o.result.error]
-            # Told to reply to an order, it says the order again.
-            is_order = self._turn.has_acted and "?" not in self._turn.prompt
-            messages = restated(messages, without=overcome, frame=_FROM_DEEDS if is_order else FROM_FACTS)
+            if self._turn.has_acted and "?" not in self._turn.prompt:  # It would only say the order again.
+                messages = restated(list(map(_worded, messages)), without=overcome, frame=_FROM_DEEDS)
+            else:
+                messages = restated(messages, without=overcome)
         elif outcomes:
             messages = restated(messages, frame=_FROM_FAILURES)
         return self._without_tools(as_prose(messages), self._request.instructions)
@@ -77,6 +87,13 @@ class Afresh(Step):
         if re.search(_NO_TOOL_FITS, opening):
             return self._steer((), "tools_blamed", "the reply only said that no tool fits")
         return None
+
+    def _better_tools(self) -> list[str]:
+        """Other lookups, when a call needs an id or a lookup keeps failing with no hint of what to change."""
+        turn = self._turn
+        error = self._repeated_error() if turn.outcomes else ""
+        is_wrong_tool = error and turn.outcomes[-1].call.name in turn.lookups and not re.search(_HINT, error)
+        return turn.id_suppliers() or (turn.untried() if is_wrong_tool else [])
 
     def _repeated_error(self) -> str:
         *earlier, last = self._turn.outcomes
@@ -139,6 +156,11 @@ class _Calls(Reader):
 def _fact(outcome: Outcome) -> str:
     about = ", ".join(_plain(value)[:100] for value in outcome.call.arguments.values()) or outcome.call.name
     return f"I already know this about {about}: {_in_words(outcome.result.content.strip())}"
+
+
+def _worded(message: Message) -> Message:
+    results = tuple(replace(result, content=_in_words(result.content)) for result in message.results)
+    return replace(message, parts=results) if results else message
 
 
 def _is_passage(fact: str) -> bool:

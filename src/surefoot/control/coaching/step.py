@@ -7,14 +7,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from surefoot.control.coaching.turn import Turn
+from surefoot.control.coaching.turn import Turn, is_blank
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, ToolCall, new_id
 from surefoot.core.model import ModelEvent, Profile, Request, Response, ToolSpec
+from surefoot.evidence import cues
+from surefoot.evidence.arguments import role_of
 from surefoot.evidence.missing import Missing, missing_in, question_for
 
 _LONGEST_GREETING = 3  # Words. A greeting may be returned as it came.
+_REPEATED = Intervention("repeated_call", "a call was made that way before, and nothing has changed")
 _CHECK = "First look up whether the condition holds."
 
 # The reply to pass on, or `None` if the model is to be asked again.
@@ -71,8 +74,8 @@ class Step(ABC):
             return self._review_calls(response)
         if self._question:
             return rebuilt(response, self._question, []), None
-        if again := self._look_again(response):
-            return again
+        if review := self._look_again(response) or self._ask_instead(response):
+            return review
         if self._is_no_answer(response.text):
             if not self._tools:  # An empty reply is asked about, and never ends a run as answered.
                 return rebuilt(response, "", []), Intervention("nudge", "the reply was no answer")
@@ -109,27 +112,39 @@ class Step(ABC):
         sound = [call for call, items in lacking if not items]
         if len(sound) == len(response.calls):
             return response, None
-        kind, detail = "repeated_call", "a call was made that way before, and nothing has changed"
-        if missing:
-            kind, detail = "missing_value", f"nobody gave {' or '.join(item.key for item in missing)}"
+        note = _lacks(missing) if missing else _REPEATED
         if sound:
-            return rebuilt(response, response.text, sound), Intervention(kind, detail)
+            return rebuilt(response, response.text, sound), note
         if missing or self._question:
             self._question = self._question or question_for(missing)
             names = [] if self._is_steered else [n for item in missing for n in turn.suppliers(item.key)]
             if not names:
-                return rebuilt(response, self._question, []), Intervention(kind, detail)
-            return self._steer(names, kind, detail, f"First look up the {missing[0].label}.")
+                return rebuilt(response, self._question, []), note
+            return self._steer(names, note.kind, note.detail, f"First look up the {missing[0].label}.")
         # A repeat means that it is done, unless a call has failed that another tool may yet put right.
         if again := self._look_again(response):
             return again
         wanted = [*turn.unresolved(), *turn.untried()] if turn.unresolved() else turn.watchers()
         repeated = {call.name for call in response.calls}
-        return self._steer(() if self._is_steered else set(wanted) - repeated, kind, detail)
+        return self._steer(() if self._is_steered else set(wanted) - repeated, note.kind, note.detail)
 
     def _missing_in(self, call: ToolCall) -> list[Missing]:
-        is_checked = self._checks_arguments and not call.problem
-        return missing_in(call, self._turn.ledger, self._turn.offer) if is_checked else []
+        """A lookup may try a made-up id. That does no harm, and its failure sends the model elsewhere."""
+        turn = self._turn
+        missing = (
+            missing_in(call, turn.ledger, turn.offer) if self._checks_arguments and not call.problem else []
+        )
+        return [item for item in missing if call.name not in turn.lookups or role_of(item.key) != "id"]
+
+    def _ask_instead(self, response: Response) -> Review | None:
+        """ "Not found" is no answer if the model had made up the id that it looked for."""
+        turn, text = self._turn, response.text
+        if not (self._checks_arguments and turn.outcomes and all(map(is_blank, turn.outcomes))):
+            return None
+        missing = [missing_in(outcome.call, turn.ledger, turn.offer) for outcome in turn.outcomes]
+        if text.rstrip().endswith("?") or not (all(missing) and re.search(cues.REPORTS_TROUBLE, text)):
+            return None
+        return rebuilt(response, question_for(missing[0]), []), _lacks(missing[0])
 
     def _look_again(self, response: Response) -> Review | None:
         """The model has made this very lookup in this turn, so it need not be asked to write it again."""
@@ -164,6 +179,10 @@ class Step(ABC):
         return replace(
             self._request, messages=messages, instructions=instructions, tools=(), settings=settings
         )
+
+
+def _lacks(missing: Sequence[Missing]) -> Intervention:
+    return Intervention("missing_value", f"nobody gave {' or '.join(item.key for item in missing)}")
 
 
 def words_in(text: str) -> set[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 from surefoot.control.progress import Progress
 from surefoot.control.synthesis import turn_start
@@ -12,8 +13,9 @@ from surefoot.core.messages import Message, ToolCall
 from surefoot.core.model import Request, ToolSpec
 from surefoot.core.tools import Tool
 from surefoot.evidence import cues
-from surefoot.evidence.ledger import Ledger, Offer, Outcome, words_of
-from surefoot.evidence.missing import ids_needed, suppliers
+from surefoot.evidence.arguments import role_of
+from surefoot.evidence.ledger import Ledger, Offer, Outcome, leaves, words_of
+from surefoot.evidence.missing import ids_needed, stems, suppliers
 
 _STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
 _ASKS_TO_WAIT = (
@@ -67,8 +69,9 @@ class Turn:
 
     def is_pointless(self, call: ToolCall) -> bool:
         same = [outcome for outcome in self.outcomes if outcome.call == call]
-        # It would start a job twice. Without a lookup, though, the same call may be the only way to wait.
-        if self._polls | self.lookups and [call] == self._actions()[-1:]:
+        latest = takewhile(lambda action: action.name == call.name, reversed(self._actions()))
+        # Without a lookup, the same action again may be the only way to wait or to check.
+        if (self._polls | self.lookups and call in latest) or self._was_put_right(call):
             return True
         if earlier := self._progress.earlier_result(call):
             return not re.search(_STILL_GOING, earlier.content[:300])
@@ -88,7 +91,11 @@ class Turn:
         return [spec.name for spec in self._untried()]
 
     def suppliers(self, key: str) -> list[str]:
-        return suppliers(key, self._untried())
+        """If no lookup speaks of an id, any may give it, as long as the user has named something."""
+        names = suppliers(key, self._untried())
+        if names or role_of(key) != "id" or not re.search(_NAME_OR_FIGURE, self.prompt[:_LONGEST_READ]):
+            return names
+        return [spec.name for spec in self._untried() if not ids_needed(spec)]
 
     def can_supply(self, question: str) -> list[str]:
         """The lookups that may give an id for which the model asks the user, who has given a name."""
@@ -140,6 +147,31 @@ class Turn:
                 return call if is_quoted or re.search(_ASKS_TO_CHECK, self.prompt[:_LONGEST_READ]) else None
         return None
 
+    def is_answerable(self) -> bool:
+        """Whether one lookup has given what a question asks for, so that nothing is left to look up."""
+        prompt = self.prompt[:_LONGEST_READ]
+        may_act = not prompt.rstrip().endswith("?") and self.lookups != self.offer.specs.keys()
+        if len(self.outcomes) != 1 or may_act or self._messages[-1].role != "tool":
+            return False
+        [outcome] = self.outcomes
+        call, content = outcome.call, outcome.result.content[:_LONGEST_READ]
+        if call.name not in self.lookups or is_blank(outcome) or _is_going(outcome):
+            return False
+        if re.search(r"(?i)\b(?:and|or|than|each|both)\b|\?.", prompt.strip()):
+            return False
+        if not all(outcome.sent.mentions(name) for name in re.findall(_NAME_OR_FIGURE, prompt)[:20]):
+            return False
+        left = stems(prompt) - stems(" ".join(str(value) for _, value in leaves(call.arguments)))
+        keys = set(re.findall(r'"(\w+)":', content)) - call.arguments.keys()
+        fields = [key for key in keys if stems(" ".join(words_of(key))) & left]
+        if len(fields) > 1 or any(role_of(key) == "id" for key in fields):
+            return False  # Such as the phone of a manager, which may take the same lookup again.
+        left -= _about(self.offer.specs[call.name]) | stems(" ".join(words_of(" ".join(fields))))
+        others = [spec for spec in self._request.tools if spec.name != call.name]
+        if any(left & _about(spec) for spec in others):
+            return False
+        return bool(fields) or not (others or keys)
+
     def watchers(self) -> list[str]:
         """The lookups with which to follow a job that was started and has not been looked at."""
         last = self.outcomes[-1] if self.outcomes else None
@@ -171,6 +203,18 @@ class Turn:
         """Those that worked."""
         return [o.call for o in self.outcomes if self._is_action(o.call.name) and not o.result.error]
 
+    def _was_put_right(self, call: ToolCall) -> bool:
+        """Whether the call failed, and then worked with a value from its error or from a later result."""
+        since: list[Outcome] = []
+        for outcome in self.outcomes:
+            if since and outcome.call.name == call.name and not outcome.result.error:
+                changed = [str(v) for k, v in outcome.call.arguments.items() if v != call.arguments.get(k)]
+                if any(earlier.returned.mentions(value) for earlier in since for value in changed):
+                    return True
+            if since or (outcome.call == call and outcome.result.error):
+                since.append(outcome)
+        return False
+
     def _waits_for(self, name: str) -> bool:
         """A question about a job's state is answered by "running". A job that the turn began is not."""
         is_asked = bool(re.search(_ASKS_TO_WAIT, self.prompt[:_LONGEST_READ]))
@@ -180,6 +224,10 @@ class Turn:
 
 def _is_going(outcome: Outcome) -> bool:
     return not outcome.result.error and bool(re.search(_STILL_GOING, outcome.result.content[:300]))
+
+
+def _about(spec: ToolSpec) -> set[str]:
+    return stems(f"{' '.join(words_of(spec.name))} {spec.description}")
 
 
 def _figures(text: str) -> set[str]:
