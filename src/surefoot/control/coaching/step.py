@@ -115,7 +115,9 @@ class Step(ABC):
         note = _lacks(missing) if missing else _REPEATED
         if sound:
             return rebuilt(response, response.text, sound), note
-        if missing or self._question:
+        # A lookup that strays after others have run is not worth a question.
+        is_stray = turn.outcomes and all(call.name in turn.lookups for call in new)
+        if (missing and not is_stray) or self._question:
             self._question = self._question or question_for(missing)
             names = [] if self._is_steered else [n for item in missing for n in turn.suppliers(item.key)]
             if not names:

@@ -15,7 +15,7 @@ from surefoot.core.tools import Tool
 from surefoot.evidence import cues
 from surefoot.evidence.arguments import role_of
 from surefoot.evidence.ledger import Ledger, Offer, Outcome, leaves, words_of
-from surefoot.evidence.missing import ids_needed, stems, suppliers
+from surefoot.evidence.missing import ids_needed, missing_in, stems, suppliers
 
 _STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
 _ASKS_TO_WAIT = (
@@ -106,7 +106,7 @@ class Turn:
         return [name for key in sorted(keys) if set(words_of(key)) <= asked for name in self.suppliers(key)]
 
     def id_suppliers(self) -> list[str]:
-        """The lookups that may give the id for which the last call failed, as it was given a name."""
+        """The lookups that may give the id for which the last call failed, as it was a name or made up."""
         last = self.outcomes[-1] if self.outcomes else None
         if not (
             last and last.call.name in self.unresolved() and (spec := self.offer.specs.get(last.call.name))
@@ -115,6 +115,7 @@ class Turn:
         named = [
             key for key in ids_needed(spec) if not re.search(r"\d", str(last.call.arguments.get(key, 0)))
         ]
+        named += [item.key for item in missing_in(last.call, self.ledger, self.offer)]
         return [name for key in named for name in self.suppliers(key)]
 
     def checks_before(self, calls: Sequence[ToolCall]) -> list[str]:
