@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from surefoot import Agent, tool
-from surefoot.core import Profile, TextDelta
+from surefoot import Agent, Tool, ToolSpec, tool
+from surefoot.control import Control
+from surefoot.core import Profile, Retraction, TextDelta
 from surefoot.models import OpenAIChat
 from tests.support.server import ModelServer, Raw
 
@@ -162,3 +163,201 @@ async def test_a_choice_that_was_cut_off_runs_nothing(serve):
     model = OpenAIChat("small", base_url=server.url, api_key="", profile={"coached": True})
     result = await Agent(model, tools=[delete]).run("Delete logs/old.")
     assert (ran, result.text) == ([], "I deleted nothing.")
+
+
+def small(server, tools, way=True, **options):
+    model = OpenAIChat("small", base_url=server.url, api_key="", profile={"coached": way})
+    return Agent(model, tools=tools, **options)
+
+
+def written(way, name, /, **arguments):
+    call = json.dumps([{"name": name, "arguments": arguments}])
+    return f"<tool_call>{call}</tool_call>" if way == "afresh" else using(name, **arguments)
+
+
+def said(way, text):
+    return text if way == "afresh" else choice(answer=text)
+
+
+both_ways = pytest.mark.parametrize("way", [True, "afresh"])
+
+
+def recording(name, ran, result="ok", **parameters):
+    """A tool that needs each of `parameters`, given by their schemas, and notes its calls."""
+    schema = {"type": "object", "properties": parameters, "required": list(parameters)}
+    return Tool(lambda **given: ran.append(given) or result, spec=ToolSpec(name, "", schema))
+
+
+TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+
+
+@both_ways
+async def test_a_made_up_value_is_asked_for_and_the_reply_lets_the_call_run(serve, way):
+    ran = []
+    book = recording("book_table", ran, guests=NUMBER, time=TEXT | {"description": "When to arrive."})
+    server = serve(
+        written(way, "book_table", guests=4, time="19:00"),
+        written(way, "book_table", guests=4, time="20:00"),
+        said(way, "The table is booked."),
+    )
+    agent = small(server, [book], way)
+    result = await agent.run("Book a table for 4, on the terrace.", session="s")
+    assert result.text == "Before I can do that, please tell me the time (when to arrive)."
+    assert ([item.kind for item in result.interventions], ran) == (["missing_value"], [])
+    assert (await agent.run("Um acht.", session="s")).text == "The table is booked."
+    assert ran == [{"guests": 4, "time": "20:00"}]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "arguments", "is_asked"),
+    [
+        ("Send flowers to Ana.", {"recipient": "Ana", "address": "123 Main St"}, True),
+        ("Send flowers to Ana.", {"recipient": "Ana", "address": "Ana's address"}, True),
+        ("Send some money to Ana.", {"recipient": "Ana", "amount": 100}, True),
+        ("Send the refund for my order.", {"order_id": "12345"}, True),
+        ("Send a car to the airport.", {"place": "airport", "date": "2031-05-01"}, True),
+        ("Send a car to the airport tomorrow.", {"place": "airport", "date": "2031-05-01"}, False),
+        ("Send a car at a quarter past six.", {"time": "18:15"}, False),
+        ("Send half a dozen roses to Ana.", {"recipient": "Ana", "quantity": 6}, False),
+        ("Send a rose to Ana.", {"recipient": "Ana", "quantity": 1}, False),
+        ("Send a car to the capital of France.", {"city": "Paris"}, False),
+        ("Send my thanks to Ana.", {"recipient": "Ana", "message": "Much obliged!"}, False),
+        ("Send Ana any amount.", {"recipient": "Ana", "amount": 100}, False),
+        ("Schick Ana zwei Rosen.", {"recipient": "Ana", "quantity": 2}, False),
+    ],
+)
+async def test_a_value_is_missing_only_if_no_word_could_mean_it(serve, prompt, arguments, is_asked):
+    ran = []
+    send = recording("send", ran, **{k: TEXT if type(v) is str else NUMBER for k, v in arguments.items()})
+    result = await small(serve(using("send", **arguments), choice(answer="Sent.")), [send]).run(prompt)
+    assert (ran, result.text == "Sent.") == (([], False) if is_asked else ([arguments], True))
+
+
+async def test_the_check_of_arguments_can_be_switched_off(serve):
+    ran = []
+    server = serve(using("pay", amount=100), choice(answer="Paid."))
+    agent = small(server, [recording("pay", ran, amount=NUMBER)], control=Control(check_arguments=False))
+    assert ((await agent.run("Pay the man.")).text, ran) == ("Paid.", [{"amount": 100}])
+
+
+@both_ways
+async def test_a_made_up_id_is_looked_up_before_the_user_is_asked(serve, way):
+    ran = []
+    steps = [
+        ("reboot", {"host_id": "H-1234"}),
+        ("find_host", {"name": "web"}),
+        ("reboot", {"host_id": "H-7"}),
+    ]
+    server = serve(*(written(way, name, **given) for name, given in steps), said(way, "It is rebooting."))
+    result = await small(server, [recording("reboot", ran, host_id=TEXT), find_host], way).run(
+        "Reboot the web."
+    )
+    assert (result.text, ran) == ("It is rebooting.", [{"host_id": "H-7"}])
+
+
+async def test_not_found_for_a_made_up_id_becomes_a_question(serve):
+    server = serve(using("get_port", host_id="H-1234"), choice(answer="That host was not found."))
+    result = await small(server, [get_port]).run("What is the port of my host?")
+    assert result.text == "Before I can do that, please tell me the host id."
+
+
+async def test_the_user_is_not_asked_for_an_id_that_a_tool_gives(serve):
+    server = serve(
+        choice(question="Which host id do you mean?"),
+        using("find_host", name="Atlas"),
+        using("get_port", host_id="H-7"),
+        choice(answer="It is 8443."),
+    )
+    assert (await choosing(server).run("What port does Atlas use?")).text == "It is 8443."
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("prompt", "text"), [("Wait for the build.", "It passed."), ("How is the build?", "It is running.")]
+)
+async def test_a_wait_goes_on_only_if_it_was_asked_for(serve, way, prompt, text):
+    states = iter(["running", "passed"])
+    state = tool(lambda: next(states), name="get_build")
+    server = serve(written(way, "get_build"), said(way, "It is running."), said(way, "It passed."))
+    assert (await small(server, [state], way).run(prompt)).text == text
+
+
+async def test_a_job_is_not_started_twice_while_it_is_watched(serve):
+    ran, states = [], iter(["35%", "100%"])
+    start = recording("start_scan", ran, "queued")
+    report = tool(lambda: next(states), name="scan_report", polls=True)
+    both = choice(calls=[{"name": name, "arguments": {}} for name in ("start_scan", "scan_report")])
+    server = serve(using("start_scan"), using("scan_report"), both, choice(answer="It is clean."))
+    assert ((await small(server, [start, report]).run("Scan it.")).text, ran) == ("It is clean.", [{}])
+
+
+async def test_a_figure_from_before_a_change_is_looked_up_again(serve):
+    jobs = [14]
+    count = tool(lambda: {"jobs": jobs[0]}, name="get_queue")
+    flush = tool(lambda: jobs.insert(0, 6) or "ok", name="flush")
+    server = serve(using("get_queue"), using("flush"), choice(answer="14 left."), choice(answer="6 left."))
+    assert (await small(server, [count, flush]).run("Flush the queue. How many are left?")).text == "6 left."
+    assert "jobs: 6" in server.requests[-1]["messages"][-1]["content"]
+
+
+async def test_a_condition_is_checked_before_the_action(serve):
+    ran = []
+    tools = [recording("order", ran, item=TEXT), recording("count_stock", [], 58, item=TEXT)]
+    server = serve(using("order", item="ink"), using("count_stock", item="ink"), choice(answer="We have 58."))
+    result = await small(server, tools).run("If we are low on ink, order more.")
+    assert (result.text, ran) == ("We have 58.", [])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "guess", "text"),
+    [
+        ("And that of Vega?", "It is 8443.", "It is 9000."),
+        ("Is that a port?", "Yes, 8443 is.", "Yes, 8443 is."),
+    ],
+)
+async def test_a_follow_up_about_something_new_is_looked_up(serve, prompt, guess, text):
+    ports = tool(lambda host: {"Atlas": 8443, "Vega": 9000}[host], name="get_port")
+    first = using("get_port", host="Atlas"), choice(answer="It is 8443.")
+    server = serve(*first, choice(answer=guess), using("get_port", host="Vega"), choice(answer="It is 9000."))
+    agent = small(server, [ports])
+    await agent.run("What is the port of Atlas?", session="s")
+    shown = ""
+    async with agent.stream(prompt, session="s") as stream:
+        async for event in stream:
+            if isinstance(event, Retraction):
+                shown = shown[: -event.length]
+            shown += event.text if isinstance(event, TextDelta) else ""
+    assert shown == text
+
+
+@both_ways
+async def test_the_task_said_again_is_no_answer(serve, way):
+    task = "Lock the back door now."
+    server = serve(written(way, "lock"), task, task, said(way, "It is locked."))
+    result = await small(server, [recording("lock", [])], way).run(task)
+    assert result.text == "It is locked."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "has_tools"), [("What port has H-7?", False), ("Who owns host H-7?", True)]
+)
+async def test_a_single_lookup_takes_two_calls_when_asked_afresh(serve, prompt, has_tools):
+    show = tool(lambda host: {"port": 8443, "team_id": "T-2"}, name="get_host")
+    owner = tool(lambda team_id: "Ops", name="get_team", description="Get who owns something.")
+    server = serve(written("afresh", "get_host", host="H-7"), "Here it is.")
+    assert (await small(server, [show, owner], "afresh").run(prompt)).text == "Here it is."
+    assert ("<tools>" in json.dumps(server.requests[1])) == has_tools
+
+
+async def test_a_call_that_was_put_right_is_not_tried_again(serve):
+    ran = []
+
+    def reserve(desk: str) -> str:
+        ran.append(desk)
+        if desk == "D4":
+            raise ValueError("Taken. D9 is free.")
+        return "ok"
+
+    steps = [written("afresh", "reserve", desk=desk) for desk in ("D4", "D9", "D4")]
+    result = await small(serve(*steps, "You have D9."), [reserve], "afresh").run("Reserve D4, or another.")
+    assert (result.text, ran) == ("You have D9.", ["D4", "D9"])

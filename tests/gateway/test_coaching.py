@@ -8,6 +8,7 @@ from tests.gateway.support import ANSWER
 
 SMALL = {"native_tools": False, "coached": "afresh"}
 CALL = '<tool_call>[{"name": "read_file", "arguments": {"path": "app.cfg"}}]</tool_call>'
+CHOSEN = json.dumps({"thought": "Look.", "calls": [{"name": "read_file", "arguments": {"path": "app.cfg"}}]})
 CALLED = [("read_file", {"path": "app.cfg"})]
 
 
@@ -15,14 +16,20 @@ def counted(http, client, kind):
     return f'interventions_total{{kind="{kind}"}} 1.0' in http.get(f"{client.url}/metrics").text
 
 
+def test_a_single_lookup_is_followed_by_the_answer(connect):
+    client = connect(CALL, ANSWER, profile=SMALL)
+    first = client.ask()
+    second = client.ask(first.history)
+    assert (first.calls, second.calls, second.text) == (CALLED, [], ANSWER)
+    answering = str(client.requests[1]["messages"])
+    assert "port = 8443" in answering and "<tools>" not in answering
+
+
 def test_a_repeated_call_is_dropped_and_the_answer_is_asked_for(connect, http):
-    client = connect(CALL, CALL, ANSWER, profile=SMALL)
+    client = connect(CHOSEN, CHOSEN, ANSWER, profile={"coached": True})
     first = client.ask()
     second = client.ask(first.history)
     assert (first.calls, second.calls, second.text, second.tokens) == (CALLED, [], ANSWER, (20, 10))
-    _, repeating, answering = (str(request["messages"]) for request in client.requests)
-    assert "port = 8443" in repeating and "<tools>" in repeating
-    assert "port = 8443" in answering and "<tools>" not in answering
     assert counted(http, client, "repeated_call")
 
 
@@ -35,9 +42,22 @@ def test_other_models_may_repeat_a_call(connect, profile):
 
 
 def test_a_model_that_chooses_looks_like_one_with_native_tools(connect):
-    using = {"thought": "Look.", "calls": [{"name": "read_file", "arguments": {"path": "app.cfg"}}]}
     answering = {"thought": "Done.", "answer": ANSWER}
-    client = connect(json.dumps(using), json.dumps(answering), profile={"coached": True})
+    client = connect(CHOSEN, json.dumps(answering), profile={"coached": True})
     first = client.ask()
     second = client.ask(first.history)
     assert (first.calls, first.text, second.text, len(client.requests)) == (CALLED, "", ANSWER, 2)
+
+
+def test_a_value_that_the_model_makes_up_is_asked_of_the_client(connect, http):
+    made_up = {"thought": "Look.", "calls": [{"name": "pay", "arguments": {"amount": 100}}]}
+    client = connect(json.dumps(made_up), profile={"coached": True})
+    schema = {"type": "object", "properties": {"amount": {"type": "number"}}, "required": ["amount"]}
+    body = {
+        "model": "m",
+        "messages": [{"role": "user", "content": "Pay the plumber."}],
+        "tools": [{"type": "function", "function": {"name": "pay", "parameters": schema}}],
+    }
+    message = http.post(f"{client.url}/v1/chat/completions", json=body).json()["choices"][0]["message"]
+    assert message["content"] == "Before I can do that, please tell me the amount."
+    assert not message.get("tool_calls")

@@ -230,3 +230,11 @@ async def test_many_tools_work_in_8192_tokens(serve, native, count, window):
     )
     assert (result.status, result.text, result.steps) == ("answered", "It is exported.", 3)
     assert len(refused) == (count < 128)
+
+
+async def test_a_tool_that_needs_an_id_brings_the_lookup_that_gives_it():
+    needs = {"type": "object", "properties": {"pilot_id": {"type": "string"}}, "required": ["pilot_id"]}
+    hours = Tool(lambda pilot_id: 3, spec=ToolSpec("flying_hours", "Total the hours flown.", needs))
+    tools = [*TOOLS, hours, made("find_pilot", "Search by name."), made("delete_pilot")]
+    names = await first_list("How many hours has Ana flown?", tools, COACHED)
+    assert names[:2] == ["flying_hours", "find_pilot"] and "delete_pilot" not in names

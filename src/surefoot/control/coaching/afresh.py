@@ -17,7 +17,7 @@ from surefoot.control.markup import defuse, parse_tool_calls
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.control.prompted import as_prose, with_prompted_tools
 from surefoot.control.synthesis import restated
-from surefoot.core.events import TextDelta
+from surefoot.core.events import Intervention, TextDelta
 from surefoot.core.messages import Message, new_id
 from surefoot.core.model import ModelEvent, Request, Response, ToolSpec
 from surefoot.evidence.ledger import Outcome
@@ -49,13 +49,13 @@ _NO_TOOL_FITS = (
 
 class Afresh(Step):
     def ask(self) -> tuple[Request, Reader]:
-        if self._is_reviewed and not self._is_steered and self._turn.is_answerable():
+        if self._may_call and not self._is_steered and self._turn.is_answerable():
             self._narrow(())  # It spares the repeated call.
         return super().ask()
 
     def _calling(self) -> tuple[Request, Reader]:
         turn, messages = self._turn, self._request.messages
-        if self._is_reviewed and not self._is_steered and (names := self._better_tools()):
+        if self._may_call and not self._is_steered and (names := self._better_tools()):
             self._narrow(names)
             messages = messages[: turn.start + 1]  # It would copy the failed call's arguments.
         elif turn.outcomes:
@@ -83,9 +83,11 @@ class Afresh(Step):
             return None
         opening = response.text[:_LONGEST_EXCUSE]
         if re.search(_NO_ACCESS, opening) and self._turn.lookups:
-            return self._steer(self._turn.lookups, "tools_ignored", "the reply pleaded that it has no access")
+            return self._steer(
+                self._turn.lookups, Intervention("tools_ignored", "the reply pleaded that it has no access")
+            )
         if re.search(_NO_TOOL_FITS, opening):
-            return self._steer((), "tools_blamed", "the reply only said that no tool fits")
+            return self._steer((), Intervention("tools_blamed", "the reply only said that no tool fits"))
         return None
 
     def _better_tools(self) -> list[str]:

@@ -78,9 +78,11 @@ class Choosing(Step):
     def _review_wording(self, response: Response) -> Review | None:
         turn, text = self._turn, response.text
         if not self._is_steered and turn.untried() and _is_echo(text, turn.prompt):
-            return self._steer(turn.lookups, "tools_ignored", "the reply only gave the question back")
+            return self._steer(
+                turn.lookups, Intervention("tools_ignored", "the reply only gave the question back")
+            )
         if self._is_raw(text):
-            return self._steer((), "nudge", "the reply was a tool's result, and no answer")
+            return self._steer((), Intervention("nudge", "the reply was a tool's result, and no answer"))
         return None
 
     def _is_raw(self, text: str) -> bool:

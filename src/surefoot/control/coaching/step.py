@@ -18,6 +18,7 @@ from surefoot.evidence.missing import Missing, missing_in, question_for
 
 _LONGEST_GREETING = 3  # Words. A greeting may be returned as it came.
 _REPEATED = Intervention("repeated_call", "a call was made that way before, and nothing has changed")
+_NO_ANSWER = Intervention("nudge", "the reply was no answer")
 _CHECK = "First look up whether the condition holds."
 
 # The reply to pass on, or `None` if the model is to be asked again.
@@ -48,7 +49,7 @@ class Step(ABC):
             self._tools = ()
         elif choice not in (None, "auto", "required"):
             self._tools = [spec for spec in request.tools if spec.name == choice]
-        self._is_reviewed = bool(self._tools) and not self._is_forced
+        self._may_call = bool(self._tools) and not self._is_forced
         self._checks_arguments = check_arguments and not request.output_schema
         self._is_steered = False
         self._advice = ""  # Why it was steered, in words for the model.
@@ -68,7 +69,7 @@ class Step(ABC):
         """The habits of this kind of model, in a reply that could have made calls and made none."""
 
     def review(self, response: Response) -> Review:
-        if not self._is_reviewed:
+        if self._is_forced:
             return response, None
         if response.calls and self._tools:
             return self._review_calls(response)
@@ -77,12 +78,10 @@ class Step(ABC):
         if review := self._look_again(response) or self._ask_instead(response):
             return review
         if self._is_no_answer(response.text):
-            if not self._tools:  # An empty reply is asked about, and never ends a run as answered.
-                return rebuilt(response, "", []), Intervention("nudge", "the reply was no answer")
+            if not self._tools:  # The run asks about an empty reply.
+                return rebuilt(response, "", []), _NO_ANSWER
             may_go_on = not (self._is_steered or self._turn.outcomes)
-            return self._steer(
-                self._turn.offer.specs if may_go_on else (), "nudge", "the reply was no answer"
-            )
+            return self._steer(self._turn.offer.specs if may_go_on else (), _NO_ANSWER)
         return (self._review_text(response) if self._tools else None) or (response, None)
 
     def _is_no_answer(self, text: str) -> bool:
@@ -95,16 +94,16 @@ class Step(ABC):
         """Leave the model only these tools. With none, it is asked for the answer."""
         self._tools, self._is_steered = [spec for spec in self._tools if spec.name in names], True
 
-    def _steer(self, names: Collection[str], kind: str, detail: str, advice: str = "") -> Review:
+    def _steer(self, names: Collection[str], note: Intervention, advice: str = "") -> Review:
         self._narrow(names)
         self._advice = advice
-        return None, Intervention(kind, detail)
+        return None, note
 
     def _review_calls(self, response: Response) -> Review:
         turn = self._turn
         if not self._is_steered and (checks := turn.checks_before(response.calls)):
             return self._steer(
-                checks, "tools_ignored", "the task has a condition that was not checked", _CHECK
+                checks, Intervention("tools_ignored", "the task has a condition that was not checked"), _CHECK
             )
         new = [call for call in response.calls if not turn.is_pointless(call)]
         lacking = [(call, self._missing_in(call)) for call in new]
@@ -122,13 +121,13 @@ class Step(ABC):
             names = [] if self._is_steered else [n for item in missing for n in turn.suppliers(item.key)]
             if not names:
                 return rebuilt(response, self._question, []), note
-            return self._steer(names, note.kind, note.detail, f"First look up the {missing[0].label}.")
+            return self._steer(names, note, f"First look up the {missing[0].label}.")
         # A repeat means that it is done, unless a call has failed that another tool may yet put right.
         if again := self._look_again(response):
             return again
         wanted = [*turn.unresolved(), *turn.untried()] if turn.unresolved() else turn.watchers()
         repeated = {call.name for call in response.calls}
-        return self._steer(() if self._is_steered else set(wanted) - repeated, note.kind, note.detail)
+        return self._steer(() if self._is_steered else set(wanted) - repeated, note)
 
     def _missing_in(self, call: ToolCall) -> list[Missing]:
         """A lookup may try a made-up id. That does no harm, and its failure sends the model elsewhere."""
@@ -150,7 +149,7 @@ class Step(ABC):
 
     def _look_again(self, response: Response) -> Review | None:
         """The model has made this very lookup in this turn, so it need not be asked to write it again."""
-        if not (call := self._turn.owed_lookup(response.text)):
+        if not (self._may_call and (call := self._turn.owed_lookup(response.text))):
             return None
         again = ToolCall(call.name, call.arguments, id=new_id(RECOVERED))
         return rebuilt(response, "", [again]), Intervention(
@@ -166,14 +165,20 @@ class Step(ABC):
         if self._is_steered:
             return None
         if names := turn.watchers():
-            return self._steer(names, "tools_ignored", "the job has not finished", "Now check on the job.")
+            return self._steer(
+                names, Intervention("tools_ignored", "the job has not finished"), "Now check on the job."
+            )
         if text.rstrip().endswith("?") and (names := turn.can_supply(text)):
             self._question = text
-            return self._steer(names, "tools_ignored", "a tool gives what the reply asked for", "Look it up.")
+            return self._steer(
+                names, Intervention("tools_ignored", "a tool gives what the reply asked for"), "Look it up."
+            )
         if not text.rstrip().endswith("?") and turn.is_unfounded_follow_up(text):
-            return self._steer(turn.lookups, "tools_ignored", "nothing was looked up for the new question")
+            return self._steer(
+                turn.lookups, Intervention("tools_ignored", "nothing was looked up for the new question")
+            )
         if names := [name for name in turn.unresolved() if re.search(rf"\b{re.escape(name)}\(", text)]:
-            return self._steer(names, "nudge", "the reply told of a call that it did not make")
+            return self._steer(names, Intervention("nudge", "the reply told of a call that it did not make"))
         return None
 
     def _without_tools(self, messages: Sequence[Message], instructions: str) -> Request:

@@ -33,6 +33,7 @@ _NAME_OR_FIGURE = r"(?<=[a-z,] )[A-Z][a-z]+|\b[\w-]*\d[\w-]*"
 _NEVER_AGAIN = ("Denied", "OutcomeUnknown")
 _MOST_FAILURES = 3
 _MOST_POLLS = 6
+_BRIEF = 200  # Characters. A longer result may point to something else that is to be read.
 _LONGEST_READ = 2000  # Characters of a prompt, a reply or a result.
 
 
@@ -171,7 +172,8 @@ class Turn:
         others = [spec for spec in self._request.tools if spec.name != call.name]
         if any(left & _about(spec) for spec in others):
             return False
-        return bool(fields) or not (others or keys)
+        is_brief = not keys and len(content) <= _BRIEF and "\n" not in content.strip()
+        return bool(fields) or (is_brief and not (others and left))
 
     def watchers(self) -> list[str]:
         """The lookups with which to follow a job that was started and has not been looked at."""
