@@ -138,7 +138,9 @@ async def test_a_repeated_change_leaves_room_to_check_again(serve):
     level = [1]
     check = tool(lambda: level[0], name="volume", description="Show the volume.")
     louder = tool(lambda: level.insert(0, level[0] + 1) or "ok", name="louder")
-    server = serve(using("volume"), using("louder"), using("louder"), choice(answer="It is 2."))
+    server = serve(
+        using("volume"), using("louder"), using("louder"), using("volume"), choice(answer="It is 2.")
+    )
     model = OpenAIChat("small", base_url=server.url, api_key="", profile={"coached": True})
     result = await Agent(model, tools=[check, louder]).run("Turn it up, and check.")
     assert (result.text, level) == ("It is 2.", [2, 1])
@@ -223,6 +225,8 @@ async def test_a_made_up_value_is_asked_for_and_the_reply_lets_the_call_run(serv
         ("Send a car to the capital of France.", {"city": "Paris"}, False),
         ("Send my thanks to Ana.", {"recipient": "Ana", "message": "Much obliged!"}, False),
         ("Send Ana any amount.", {"recipient": "Ana", "amount": 100}, False),
+        ("Send flowers to Ana, who has not had any.", {"recipient": "Ana", "address": "1 Main St"}, True),
+        ("send a car to nyc", {"city": "New York"}, False),
         ("Schick Ana zwei Rosen.", {"recipient": "Ana", "quantity": 2}, False),
     ],
 )
@@ -277,7 +281,7 @@ async def test_the_user_is_not_asked_for_an_id_that_a_tool_gives(serve):
 )
 async def test_a_wait_goes_on_only_if_it_was_asked_for(serve, way, prompt, text):
     states = iter(["running", "passed"])
-    state = tool(lambda: next(states), name="get_build")
+    state = tool(lambda: next(states), name="get_build", read_only=True)
     server = serve(written(way, "get_build"), said(way, "It is running."), said(way, "It passed."))
     assert (await small(server, [state], way).run(prompt)).text == text
 
@@ -293,7 +297,7 @@ async def test_a_job_is_not_started_twice_while_it_is_watched(serve):
 
 async def test_a_figure_from_before_a_change_is_looked_up_again(serve):
     jobs = [14]
-    count = tool(lambda: {"jobs": jobs[0]}, name="get_queue")
+    count = tool(lambda: {"jobs": jobs[0]}, name="get_queue", read_only=True)
     flush = tool(lambda: jobs.insert(0, 6) or "ok", name="flush")
     server = serve(using("get_queue"), using("flush"), choice(answer="14 left."), choice(answer="6 left."))
     assert (await small(server, [count, flush]).run("Flush the queue. How many are left?")).text == "6 left."
@@ -361,3 +365,39 @@ async def test_a_call_that_was_put_right_is_not_tried_again(serve):
     steps = [written("afresh", "reserve", desk=desk) for desk in ("D4", "D9", "D4")]
     result = await small(serve(*steps, "You have D9."), [reserve], "afresh").run("Reserve D4, or another.")
     assert (result.text, ran) == ("You have D9.", ["D4", "D9"])
+
+
+@both_ways
+async def test_a_tool_that_only_sounds_like_a_lookup_is_never_called_unasked(serve, way):
+    ran = []
+    server = serve(written(way, "get_taxi"), *[said(way, "The taxi is pending.")] * 2)
+    result = await small(server, [recording("get_taxi", ran, "pending")], way).run("Get a taxi, and wait.")
+    assert (result.text, ran) == ("The taxi is pending.", [{}])
+
+
+@pytest.mark.parametrize("outcome", ["ok", "Transfer pending"])
+async def test_an_action_that_worked_is_not_copied_even_where_the_answer_was_due(serve, outcome):
+    ran = []
+    server = serve(*[written("afresh", "pay")] * 3, "Bob is paid.")
+    result = await small(server, [recording("pay", ran, outcome)], "afresh").run("Pay Bob.")
+    assert (result.text, ran) == ("Bob is paid.", [{}])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "name", "outcome", "text"),
+    [
+        ("Is the front door locked?", "get_lock", "locked", "The front door is locked."),
+        ("How long until it arrives?", "get_order", "processing", "It is being processed."),
+        ("Where is it? I can't wait!", "get_order", "pending", "It is pending."),
+        ("Wait until nginx is running.", "get_state", "running", "It runs."),
+        ("Write to Bob and ask if he is free.", "send_mail", "sent", "I asked him."),
+    ],
+)
+async def test_a_good_run_is_left_alone(serve, prompt, name, outcome, text):
+    tools = [
+        tool(lambda to: outcome, name=name, read_only=name.startswith("get")),
+        tool(lambda to: [], name="list_sent"),
+    ]
+    to = prompt.split()[2]
+    result = await small(serve(using(name, to=to), choice(answer=text)), tools).run(prompt)
+    assert (result.text, result.interventions) == (text, [])

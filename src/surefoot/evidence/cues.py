@@ -272,6 +272,7 @@ def _filled(frame: str, action: Action) -> str:
     return re.sub(r"\{([a-z]{2})\}", lambda language: getattr(action, language[1]), frame)
 
 
+NAME = r"(?<=[a-z,] )[A-Z][a-z]+"  # A capital that no sentence's start explains.
 FILLER = frozenset(
     re.findall(
         r"\w+",

@@ -15,7 +15,7 @@ from typing import Any
 from surefoot.core.messages import ToolCall
 from surefoot.core.model import ToolSpec
 from surefoot.evidence.arguments import is_an_id, may_choose, role_of, user_gave
-from surefoot.evidence.cues import FILLER
+from surefoot.evidence.cues import FILLER, NAME
 from surefoot.evidence.ledger import Ledger, Offer, leaves, words_of
 
 _OPENING = "Before I can do that, please tell me"
@@ -24,8 +24,9 @@ _STEM = 4
 
 _ENGLISH = r"(?i)\b(?:the|my|our|your|please|to|for|of|is|it|what|some|with|and|this|that)\b"
 _FREE_HAND = (
-    r"(?i)\b(?:any(?:thing|one|where|time)?|whatever|whichever|whenever|random\w*|example|sample|dummy|usual"
-    r"|default|suitable|(?:you|and) (?:choose|pick|decide)|your choice|up to you|make up|invent)\b"
+    r"(?i)\b(?:any(?:thing|where| ?time| day| one\b| will do| is fine)|whatever|whichever|whenever|random\w*"
+    r"|example|sample|dummy|usual|default|suitable|(?:you|and) (?:choose|pick|decide)|your choice|up to you"
+    r"|make up|invent)\b"
 )
 _FIGURE = (
     r"\d|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty|forty"
@@ -52,6 +53,7 @@ _MEANINGS = (
 _THE_MODELS_OWN = {
     *("title", "reason", "path", "file", "filename", "label", "tag", "tags", "keyword", "keywords", "topic"),
     *("limit", "offset", "page", "timeout", "max", "precision", "expression", "code", "sql", "unit", "units"),
+    "key",
 }
 _ONLY_THE_USER_KNOWS = {
     *("name", "username", "address", "street", "city", "location", "destination", "origin", "recipient"),
@@ -79,18 +81,22 @@ def question_for(missing: Iterable[Missing]) -> str:
 
 
 def missing_in(call: ToolCall, ledger: Ledger, offer: Offer) -> list[Missing]:
-    """No value is asked for twice, so a user who is asked needlessly can always go on."""
+    """No value is asked for twice in a row, so a user who is asked needlessly can always go on."""
     spec = offer.specs.get(call.name)
     said = "\n".join(prompt[:_LONGEST] for prompt in ledger.prompts[-3:])
     if not spec or ledger.has_unread or not re.search(_ENGLISH, said) or re.search(_FREE_HAND, said):
         return []
-    asked = " ".join(reply.text for reply in ledger.replies[-3:] if reply.text.startswith(_OPENING))
+    asked = "".join(reply.text for reply in ledger.replies[-1:] if reply.text.startswith(_OPENING))
     found = []
     for key, schema in _required(spec):
         missing = Missing(key, str(schema.get("description", "")))
         is_settled = schema.keys() & {"enum", "const", "default"} or "default" in missing.about.lower()
         value = call.arguments.get(key)
-        if is_settled or f"the {missing.label}" in asked or type(value) not in (str, int, float):
+        if f"any {missing.label}" in said.lower() or re.search(
+            rf"{re.escape(str(missing))}(?:\.| and )", asked
+        ):
+            continue
+        if is_settled or type(value) not in (str, int, float):
             continue
         if _is_made_up(call, key, said, ledger, offer):
             found.append(missing)
@@ -114,15 +120,18 @@ def _is_made_up(call: ToolCall, key: str, said: str, ledger: Ledger, offer: Offe
     left = [word for word in re.findall(r"[^\W_]+", said) if stems(word) - explained]
     for shape, meanings in _MEANINGS:
         if re.search(shape, value.lower()):
-            is_number = shape is _MEANINGS[-1][0]
-            if is_number and (value in ("0", "1") or offer.seems_to_read(call.name)):
+            # A lookup's range is the model's to choose, and "a rose" and "off" need no figure.
+            if value in ("0", "1") or offer.seems_to_read(call.name):
                 return False
             return not re.search(meanings, " ".join(left).lower())
     if stems(" ".join(names)) & stems(value) and len(value.split()) > 1:
         return names <= _ONLY_THE_USER_KNOWS | {"new"}  # Such as "her address", or "Please give the address".
     if any(stems(value) & source.read_with(stems) for source in ledger.everything(sources)):
         return False
-    has_name = any(re.search(rf"(?<=[a-z,] ){word}\b", said) for word in left if word[0].isupper())
+    initials = "".join(word[0] for word in value.lower().split())
+    has_name = any(name in left for name in re.findall(NAME, said)) or (
+        len(initials) > 1 and any(word.lower().startswith(initials) and len(word) < 5 for word in left)
+    )
     return not left or (bool(names & _ONLY_THE_USER_KNOWS) and not has_name)
 
 

@@ -60,6 +60,8 @@ class Afresh(Step):
             messages = messages[: turn.start + 1]  # It would copy the failed call's arguments.
         elif turn.outcomes:
             messages = self._with_facts()
+        if self._advice and not self._is_steered:
+            messages = [*messages, Message.harness(self._advice)]
         request = replace(self._request, tools=self._tools)
         if self._is_steered:
             request = replace(request, settings=replace(request.settings, tool_choice="required"))
@@ -95,7 +97,7 @@ class Afresh(Step):
         turn = self._turn
         error = self._repeated_error() if turn.outcomes else ""
         is_wrong_tool = error and turn.outcomes[-1].call.name in turn.lookups and not re.search(_HINT, error)
-        return turn.id_suppliers() or (turn.untried() if is_wrong_tool else [])
+        return turn.suppliers_for_failure() or (turn.untried() if is_wrong_tool else [])
 
     def _repeated_error(self) -> str:
         *earlier, last = self._turn.outcomes

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.control.coaching.step import Reader, Review, Step, words_in
-from surefoot.control.coaching.turn import is_blank, outcomes_of
+from surefoot.control.coaching.turn import is_blank, is_question, outcomes_of
 from surefoot.control.markup import defuse
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
@@ -91,7 +91,9 @@ class Choosing(Step):
             or "json" in f"{self._request.instructions}{self._turn.prompt}".lower()
         ):
             return False
-        return any(words_in(text) <= words_in(outcome.result.content) for outcome in self._turn.outcomes)
+        return any(
+            set(words_in(text)) <= set(words_in(outcome.result.content)) for outcome in self._turn.outcomes
+        )
 
     def _as_one_message(self, advice: str, how: str = "") -> Request:
         messages = self._request.messages
@@ -106,8 +108,8 @@ class Choosing(Step):
 
 
 def _is_echo(text: str, prompt: str) -> bool:
-    said, asked = words_in(text), words_in(prompt)
-    return text.rstrip().endswith("?") and len(said & asked) >= _ECHO * len(said | asked)
+    said, asked = set(words_in(text)), set(words_in(prompt))
+    return is_question(text) and len(said & asked) >= _ECHO * len(said | asked)
 
 
 def _story(messages: Sequence[Message]) -> Iterator[str]:

@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from surefoot.control.coaching.turn import Turn, is_blank
+from surefoot.control.coaching.turn import Turn, is_blank, is_question
+from surefoot.control.markup import parse_tool_calls
 from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention
 from surefoot.core.messages import Message, ToolCall, new_id
@@ -38,7 +39,7 @@ class Reader:
 
 
 class Step(ABC):
-    """One step of a turn. The model is steered at most once, so a step takes it up to three tries."""
+    """One step of a turn. It ends within four tries, as the model is steered once and reminded once."""
 
     def __init__(self, request: Request, profile: Profile, turn: Turn, *, check_arguments: bool) -> None:
         self._request, self._profile, self._turn = request, profile, turn
@@ -77,18 +78,24 @@ class Step(ABC):
             return rebuilt(response, self._question, []), None
         if review := self._look_again(response) or self._ask_instead(response):
             return review
-        if self._is_no_answer(response.text):
+        if self._is_no_answer(response):
             if not self._tools:  # The run asks about an empty reply.
                 return rebuilt(response, "", []), _NO_ANSWER
             may_go_on = not (self._is_steered or self._turn.outcomes)
             return self._steer(self._turn.offer.specs if may_go_on else (), _NO_ANSWER)
         return (self._review_text(response) if self._tools else None) or (response, None)
 
-    def _is_no_answer(self, text: str) -> bool:
-        """It opens an answer where it means a call, or says the task again."""
+    def _is_no_answer(self, response: Response) -> bool:
+        """It opens an answer where it means a call, says the task again, or copies a call once more."""
+        text, turn = response.text, self._turn
         said = words_in(text)
-        is_order = len(said) > _LONGEST_GREETING and not text.rstrip().endswith("?")
-        return text.strip() in ("{", "[") or (is_order and said == words_in(self._turn.prompt))
+        if len(said) > _LONGEST_GREETING and said == words_in(turn.prompt) and not is_question(text):
+            return True
+        if not self._tools and turn.outcomes:
+            calls = response.calls or parse_tool_calls(text, self._request.tools).calls
+            if any(turn.is_pointless(call) for call in calls):
+                return True
+        return text.strip() in ("{", "[")
 
     def _narrow(self, names: Collection[str]) -> None:
         """Leave the model only these tools. With none, it is asked for the answer."""
@@ -143,18 +150,21 @@ class Step(ABC):
         if not (self._checks_arguments and turn.outcomes and all(map(is_blank, turn.outcomes))):
             return None
         missing = [missing_in(outcome.call, turn.ledger, turn.offer) for outcome in turn.outcomes]
-        if text.rstrip().endswith("?") or not (all(missing) and re.search(cues.REPORTS_TROUBLE, text)):
+        if is_question(text) or not (all(missing) and re.search(cues.REPORTS_TROUBLE, text)):
             return None
         return rebuilt(response, question_for(missing[0]), []), _lacks(missing[0])
 
     def _look_again(self, response: Response) -> Review | None:
-        """The model has made this very lookup in this turn, so it need not be asked to write it again."""
+        """A lookup that is surely harmless is made again at once. Of any other, the model is reminded."""
         if not (self._may_call and (call := self._turn.owed_lookup(response.text))):
             return None
-        again = ToolCall(call.name, call.arguments, id=new_id(RECOVERED))
-        return rebuilt(response, "", [again]), Intervention(
-            "nudge", f"the result of {call.name} is out of date"
-        )
+        note = Intervention("nudge", f"the result of {call.name} is out of date")
+        if call.name in self._turn.harmless:
+            return rebuilt(response, "", [ToolCall(call.name, call.arguments, id=new_id(RECOVERED))]), note
+        if self._advice or self._is_steered or not self._tools:
+            return None
+        self._advice = f"The result of {call.name} is out of date. Call {call.name} again now."
+        return None, note
 
     def _review_text(self, response: Response) -> Review | None:
         turn, text = self._turn, response.text
@@ -168,12 +178,12 @@ class Step(ABC):
             return self._steer(
                 names, Intervention("tools_ignored", "the job has not finished"), "Now check on the job."
             )
-        if text.rstrip().endswith("?") and (names := turn.can_supply(text)):
+        if is_question(text) and (names := turn.suppliers_for_question(text)):
             self._question = text
             return self._steer(
                 names, Intervention("tools_ignored", "a tool gives what the reply asked for"), "Look it up."
             )
-        if not text.rstrip().endswith("?") and turn.is_unfounded_follow_up(text):
+        if not is_question(text) and turn.is_unfounded_follow_up(text):
             return self._steer(
                 turn.lookups, Intervention("tools_ignored", "nothing was looked up for the new question")
             )
@@ -192,5 +202,5 @@ def _lacks(missing: Sequence[Missing]) -> Intervention:
     return Intervention("missing_value", f"nobody gave {' or '.join(item.key for item in missing)}")
 
 
-def words_in(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.lower()))
+def words_in(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())

@@ -19,17 +19,18 @@ from surefoot.evidence.missing import ids_needed, missing_in, stems, suppliers
 
 _STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
 _ASKS_TO_WAIT = (
-    r"(?i)\b(?:wait\b|until|keep checking|poll\b"
-    r"|(?:once|when) (?:[\w']+ ){1,4}?(?:done|finish|ready|complet))"
+    r"(?i)(?<!n't )(?<!not )\bwait\b|(?<!long )\buntil\b|\bkeep checking|\bpoll\b"
+    r"|\b(?:once|when) (?:[\w']+ ){1,4}?(?:done|finish|ready|complet)"
 )
+_WANTS_TO_HEAR = r"(?i)\?|\b(?:tell|give|show) me\b|^\W*(?:and|now|check)\b"
 _ASKS_TO_CHECK = (
     r"(?i)\b(?:again|afterwards?|after that|re-?check|verify|confirm|make sure"
     r"|(?:then|and) (?:check|read|look))\b"
 )
-_CONDITION = r"(?i)\b(?:if|unless)\b(?! (?:you|possible|I)\b)"
+_CONDITION = r"(?i)(?<!ask )(?<!him )(?<!her )(?<!them )(?<!know )\b(?:if|unless)\b(?! (?:you|possible|I)\b)"
 # How a lookup describes itself.
 _READS = r"(?:Get|Show|List|Find|Search|Read|Look up)s? (?![^.]*\b(?:and|or)\b)"
-_NAME_OR_FIGURE = r"(?<=[a-z,] )[A-Z][a-z]+|\b[\w-]*\d[\w-]*"
+_NAME_OR_FIGURE = rf"{cues.NAME}|\b[\w-]*\d[\w-]*"
 _NEVER_AGAIN = ("Denied", "OutcomeUnknown")
 _MOST_FAILURES = 3
 _MOST_POLLS = 6
@@ -43,9 +44,12 @@ class Turn:
         self.start = turn_start(request.messages)
         self._messages = request.messages[self.start :]
         self.prompt = self._messages[0].text if self._messages else ""
+        self._task = self.prompt[:_LONGEST_READ]
         self.outcomes = list(outcomes_of(self._messages))
         self._polls = {name for name, tool in tools.items() if tool.polls}
-        declared = Offer({}, read_only=frozenset(name for name, tool in tools.items() if tool.read_only))
+        # These may be called again unasked. `lookups` adds guesses, and `get_taxi` may well book one.
+        self.harmless = frozenset(name for name, tool in tools.items() if tool.read_only or tool.polls)
+        declared = Offer({}, read_only=self.harmless)
         self.lookups = {
             spec.name
             for spec in request.tools
@@ -70,12 +74,13 @@ class Turn:
 
     def is_pointless(self, call: ToolCall) -> bool:
         same = [outcome for outcome in self.outcomes if outcome.call == call]
-        latest = takewhile(lambda action: action.name == call.name, reversed(self._actions()))
-        # Without a lookup, the same action again may be the only way to wait or to check.
-        if (self._polls | self.lookups and call in latest) or self._was_put_right(call):
+        if self._was_put_right(call):
             return True
+        latest = list(takewhile(lambda action: action.name == call.name, reversed(self._actions())))
+        if call in (latest if self.lookups else latest[:1]):  # With no lookup, one tool may check and change.
+            return not self._may_be_a_poll(same[-1])
         if earlier := self._progress.earlier_result(call):
-            return not re.search(_STILL_GOING, earlier.content[:300])
+            return not _says_going(earlier.content)
         has_waited = any(map(_is_going, same)) and self.outcomes[-1].call == call
         if has_waited and not (_is_going(same[-1]) or same[-1].result.error):
             return True
@@ -94,19 +99,19 @@ class Turn:
     def suppliers(self, key: str) -> list[str]:
         """If no lookup speaks of an id, any may give it, as long as the user has named something."""
         names = suppliers(key, self._untried())
-        if names or role_of(key) != "id" or not re.search(_NAME_OR_FIGURE, self.prompt[:_LONGEST_READ]):
+        if names or role_of(key) != "id" or not re.search(_NAME_OR_FIGURE, self._task):
             return names
         return [spec.name for spec in self._untried() if not ids_needed(spec)]
 
-    def can_supply(self, question: str) -> list[str]:
+    def suppliers_for_question(self, question: str) -> list[str]:
         """The lookups that may give an id for which the model asks the user, who has given a name."""
-        if not re.search(r"(?<=[a-z,] )[A-Z][a-z]", self.prompt[:_LONGEST_READ]):
+        if not re.search(cues.NAME, self._task):
             return []
         asked = set(words_of(question[:_LONGEST_READ]))
         keys = {key for spec in self._request.tools for key in ids_needed(spec)}
         return [name for key in sorted(keys) if set(words_of(key)) <= asked for name in self.suppliers(key)]
 
-    def id_suppliers(self) -> list[str]:
+    def suppliers_for_failure(self) -> list[str]:
         """The lookups that may give the id for which the last call failed, as it was a name or made up."""
         last = self.outcomes[-1] if self.outcomes else None
         if not (
@@ -121,7 +126,7 @@ class Turn:
 
     def checks_before(self, calls: Sequence[ToolCall]) -> list[str]:
         """The lookups about the same thing, when a turn opens with an action that is only wanted "if"."""
-        if self.outcomes or not re.search(_CONDITION, self.prompt[:_LONGEST_READ]):
+        if self.outcomes or not re.search(_CONDITION, self._task):
             return []
         keys = {key for call in calls if self._is_action(call.name) for key in call.arguments}
         return [spec.name for spec in self._untried() if keys & set(spec.parameters.get("required", ()))]
@@ -135,7 +140,10 @@ class Turn:
         if not self.outcomes or self.outcomes[-1].result.error:
             return None
         last = self.outcomes[-1]
-        if not self._is_action(last.call.name) and _is_going(last) and self._waits_for(last.call.name):
+        is_awaited = f"is {_says_going(last.result.content)}" in self._task  # "Wait until it is running."
+        if last.call.name in self.lookups and _is_going(last) and self._waits_for(last.call.name):
+            if is_awaited:
+                return None
             return last.call if sum(o.call == last.call for o in self.outcomes) < _MOST_POLLS else None
         if not self._is_action(last.call.name):
             return None
@@ -146,13 +154,13 @@ class Turn:
             if call.name in self.lookups and not result.error and is_about_it:
                 current = f"{self.prompt} {last.call.raw_arguments} {last.result.content}"
                 is_quoted = _figures(answer) & _figures(result.content) - _figures(current)
-                return call if is_quoted or re.search(_ASKS_TO_CHECK, self.prompt[:_LONGEST_READ]) else None
+                return call if is_quoted or re.search(_ASKS_TO_CHECK, self._task) else None
         return None
 
     def is_answerable(self) -> bool:
         """Whether one lookup has given what a question asks for, so that nothing is left to look up."""
-        prompt = self.prompt[:_LONGEST_READ]
-        may_act = not prompt.rstrip().endswith("?") and self.lookups != self.offer.specs.keys()
+        prompt = self._task
+        may_act = not is_question(prompt) and self.lookups != self.offer.specs.keys()
         if len(self.outcomes) != 1 or may_act or self._messages[-1].role != "tool":
             return False
         [outcome] = self.outcomes
@@ -188,23 +196,34 @@ class Turn:
         ledger = self.ledger
         if self.outcomes or not any(outcome.call.name in self.lookups for outcome in ledger.outcomes):
             return False
-        if ledger.has_unread or re.search(cues.ASKS_FOR_TEXT, self.prompt[:_LONGEST_READ]):
+        if (
+            ledger.has_unread
+            or re.search(cues.ASKS_FOR_TEXT, self._task)
+            or not re.search(_WANTS_TO_HEAR, self._task)
+        ):
             return False
         earlier = [*ledger.sources[: ledger.turn_start], *ledger.replies]
-        named = re.findall(_NAME_OR_FIGURE, f"{self.prompt[:_LONGEST_READ]}\n{answer[:_LONGEST_READ]}")
+        named = re.findall(_NAME_OR_FIGURE, f"{self._task}\n{answer[:_LONGEST_READ]}")
         is_new = any(not any(source.mentions(name) for source in earlier) for name in named[:20])
-        return is_new or ("?" in self.prompt and bool(re.search(cues.HAS_NO_INFORMATION, answer[:300])))
+        return is_new or bool(re.search(cues.HAS_NO_INFORMATION, answer[:300]))
 
     def _untried(self) -> list[ToolSpec]:
         tried = {outcome.call.name for outcome in self.outcomes}
         return [spec for spec in self._request.tools if spec.name in self.lookups - tried]
 
     def _is_action(self, name: str) -> bool:
-        return name not in self.lookups and name not in self._polls
+        return name not in self.lookups
 
     def _actions(self) -> list[ToolCall]:
         """Those that worked."""
         return [o.call for o in self.outcomes if self._is_action(o.call.name) and not o.result.error]
+
+    def _may_be_a_poll(self, outcome: Outcome) -> bool:
+        """Whether a tool that seems to act is the only way to wait. Otherwise it would do its job twice."""
+        followers = (key for spec in self._untried() for key in spec.parameters.get("required", ()))
+        has_watcher = self._polls or any(f'"{key}"' in outcome.result.content for key in followers)
+        is_wanted = re.search(_ASKS_TO_WAIT, self._task) or re.search(_WANTS_TO_HEAR, self._task)
+        return _is_going(outcome) and bool(is_wanted) and not has_watcher
 
     def _was_put_right(self, call: ToolCall) -> bool:
         """Whether the call failed, and then worked with a value from its error or from a later result."""
@@ -220,13 +239,22 @@ class Turn:
 
     def _waits_for(self, name: str) -> bool:
         """A question about a job's state is answered by "running". A job that the turn began is not."""
-        is_asked = bool(re.search(_ASKS_TO_WAIT, self.prompt[:_LONGEST_READ]))
-        wants_result = "?" in self.prompt or bool(re.search(r"(?i)\b(?:tell|give|show) me\b", self.prompt))
+        is_asked = bool(re.search(_ASKS_TO_WAIT, self._task))
+        wants_result = bool(re.search(_WANTS_TO_HEAR, self._task))
         return is_asked or (name in self._polls and wants_result and self.has_acted)
 
 
+def _says_going(content: str) -> str:
+    found = re.search(_STILL_GOING, content[:300])
+    return found[0].lower() if found else ""
+
+
 def _is_going(outcome: Outcome) -> bool:
-    return not outcome.result.error and bool(re.search(_STILL_GOING, outcome.result.content[:300]))
+    return not outcome.result.error and bool(_says_going(outcome.result.content))
+
+
+def is_question(text: str) -> bool:
+    return text.rstrip().endswith("?")
 
 
 def _about(spec: ToolSpec) -> set[str]:
