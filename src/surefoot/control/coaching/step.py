@@ -145,7 +145,7 @@ class Step(ABC):
         return [item for item in missing if call.name not in turn.lookups or role_of(item.key) != "id"]
 
     def _ask_instead(self, response: Response) -> Review | None:
-        """ "Not found" is no answer if the model had made up the id that it looked for."""
+        """That nothing was found is no answer if the model had made up the id that it looked for."""
         turn, text = self._turn, response.text
         if not (self._checks_arguments and turn.outcomes and all(map(is_blank, turn.outcomes))):
             return None
