@@ -227,6 +227,8 @@ async def test_a_made_up_value_is_asked_for_and_the_reply_lets_the_call_run(serv
         ("Send Ana any amount.", {"recipient": "Ana", "amount": 100}, False),
         ("Send flowers to Ana, who has not had any.", {"recipient": "Ana", "address": "1 Main St"}, True),
         ("send a car to nyc", {"city": "New York"}, False),
+        ("Send me an oak plank.", {"wood": "oak", "length": 1200}, True),
+        ("Send the box to my new home.", {"address": "New Road 1, New Town"}, True),
         ("Schick Ana zwei Rosen.", {"recipient": "Ana", "quantity": 2}, False),
     ],
 )
@@ -401,3 +403,56 @@ async def test_a_good_run_is_left_alone(serve, prompt, name, outcome, text):
     to = prompt.split()[2]
     result = await small(serve(using(name, to=to), choice(answer=text)), tools).run(prompt)
     assert (result.text, result.interventions) == (text, [])
+
+
+async def test_a_repeat_leaves_the_rest_of_the_task_open(serve):
+    ran = []
+    tools = [recording(name, ran) for name in ("lock_door", "close_blinds", "open_garage")]
+    server = serve(
+        using("lock_door"), using("lock_door"), using("close_blinds"), choice(answer="Both are shut.")
+    )
+    agent = small(server, tools)
+    assert (await agent.run("Lock the door and close the blinds.")).text == "Both are shut."
+    assert len(ran) == 2 and "If a part of the task is left" in server.requests[2]["messages"][-1]["content"]
+
+
+async def test_the_request_for_an_answer_shows_no_code_to_quote(serve):
+    server = serve(using("lock_door", door="back"), using("lock_door", door="back"), "It is locked.")
+    await small(server, [recording("lock_door", [], door=TEXT)]).run("Lock the back door.")
+    assert 'lock door, with door "back". Result: ok' in server.requests[2]["messages"][-1]["content"]
+
+
+async def test_a_wait_goes_on_whatever_the_state_is_called(serve):
+    states = iter([{"stage": "kneading"}, {"stage": "baking"}, {"stage": "out", "loaves": 12}])
+    oven = tool(lambda: next(states), name="get_oven", read_only=True)
+    server = serve(*[using("get_oven")] * 2, choice(answer="It is still baking."), using("get_oven"), "12.")
+    assert (await small(server, [oven]).run("Wait for the bread, and count it.")).text == "12."
+
+
+async def test_a_message_is_not_sent_again_in_other_words(serve):
+    ran = []
+    texts = ["Dinner is ready", "Dinner is ready, come!", "Bring bread"]
+    server = serve(*(written("afresh", "send", message=text) for text in texts[::2] + texts[1:2]), "Sent.")
+    await small(server, [recording("send", ran, message=TEXT)], "afresh").run("Send my two messages.")
+    assert ran == [{"message": text} for text in texts[::2]]
+
+
+async def test_an_action_is_not_taken_twice_when_a_broken_call_forces_another(serve):
+    ran = []
+    tools = [recording("refill", ran), tool(lambda: 31, name="get_level")]
+    steps = [using("refill"), using("get_level", tank=1), using("refill"), using("get_level")]
+    server = serve(*steps, choice(answer="It is at 31."))
+    profile = Profile(coached=True, constrained_decoding=True)
+    agent = Agent(OpenAIChat("small", base_url=server.url, api_key="", profile=profile), tools=tools)
+    assert ((await agent.run("Refill it.")).text, ran) == ("It is at 31.", [{}])
+
+
+async def test_an_action_that_is_only_announced_is_offered_again(serve):
+    ran = []
+    server = serve(
+        choice(answer="Sending the text to Ana: hello."), using("send_text"), choice(answer="Sent.")
+    )
+    assert ((await small(server, [recording("send_text", ran)]).run("Text Ana hello.")).text, ran) == (
+        "Sent.",
+        [{}],
+    )

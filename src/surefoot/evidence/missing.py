@@ -22,10 +22,11 @@ _OPENING = "Before I can do that, please tell me"
 _LONGEST = 2000  # Characters that are read of a prompt, and of a value.
 _STEM = 4
 
-_ENGLISH = r"(?i)\b(?:the|my|our|your|please|to|for|of|is|it|what|some|with|and|this|that)\b"
+_EXAMPLES = r"(?i)\be\.g|\b(?:such as|like|for example|one of|either|or)\b|[:('\"]"
+_ENGLISH = r"(?i)\b(?:the|my|our|your|please|to|for|of|is|it|what|some|with|and|this|that|you|from|me an?)\b"
 _FREE_HAND = (
     r"(?i)\b(?:any(?:thing|where| ?time| day| one\b| will do| is fine)|whatever|whichever|whenever|random\w*"
-    r"|example|sample|dummy|usual|default|suitable|(?:you|and) (?:choose|pick|decide)|your choice|up to you"
+    r"|(?:an?|some) (?:example|dummy|made-up)|usual|default|suitable|(?:you|and) (?:choose|pick|decide)|your choice|up to you"
     r"|make up|invent)\b"
 )
 _FIGURE = (
@@ -98,12 +99,13 @@ def missing_in(call: ToolCall, ledger: Ledger, offer: Offer) -> list[Missing]:
             continue
         if is_settled or type(value) not in (str, int, float):
             continue
-        if _is_made_up(call, key, said, ledger, offer):
+        if _is_made_up(call, missing, said, ledger, offer):
             found.append(missing)
     return found
 
 
-def _is_made_up(call: ToolCall, key: str, said: str, ledger: Ledger, offer: Offer) -> bool:
+def _is_made_up(call: ToolCall, wanted: Missing, said: str, ledger: Ledger, offer: Offer) -> bool:
+    key = wanted.key
     raw, role, names = call.arguments[key], role_of(key), set(words_of(key))
     value = (f"{raw:.15g}" if isinstance(raw, float) else str(raw)).strip()[:_LONGEST]
     if role in ("content", "prose") or (role != "id" and names & _THE_MODELS_OWN):
@@ -124,9 +126,13 @@ def _is_made_up(call: ToolCall, key: str, said: str, ledger: Ledger, offer: Offe
             if value in ("0", "1") or offer.seems_to_read(call.name):
                 return False
             return not re.search(meanings, " ".join(left).lower())
+    # Such as "her address", or the parameter's own description.
+    blank = stems(f"{' '.join(names)} {re.split(_EXAMPLES, wanted.about)[0]}") | {"user", "new"}
+    if len(stems(value)) > 1 and stems(value) <= blank:
+        return True
     if stems(" ".join(names)) & stems(value) and len(value.split()) > 1:
-        return names <= _ONLY_THE_USER_KNOWS | {"new"}  # Such as "her address", or "Please give the address".
-    if any(stems(value) & source.read_with(stems) for source in ledger.everything(sources)):
+        return names <= _ONLY_THE_USER_KNOWS | {"new"}
+    if any((stems(value) - blank or stems(value)) & s.read_with(stems) for s in ledger.everything(sources)):
         return False
     initials = "".join(word[0] for word in value.lower().split())
     has_name = any(name in left for name in re.findall(NAME, said)) or (

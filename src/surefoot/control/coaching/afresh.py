@@ -72,7 +72,7 @@ class Afresh(Step):
         if found := [index for index, outcome in enumerate(outcomes) if not is_blank(outcome)]:
             # Failures that were overcome would only draw an apology.
             overcome = [o.call.id for o in outcomes[: found[-1]] if o.result.error]
-            if self._turn.has_acted and "?" not in self._turn.prompt:  # It would only say the order again.
+            if self._turn.acted_with and "?" not in self._turn.prompt:  # It would only say the order again.
                 messages = restated(list(map(_worded, messages)), without=overcome, frame=_FROM_DEEDS)
             else:
                 messages = restated(messages, without=overcome)

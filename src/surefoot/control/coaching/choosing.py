@@ -19,7 +19,7 @@ from surefoot.control.mending import RECOVERED, rebuilt
 from surefoot.core.events import Intervention, ReasoningDelta, TextDelta
 from surefoot.core.messages import Document, Image, Message, ToolCall, new_id
 from surefoot.core.model import ModelEvent, Request, Response, ToolSpec
-from surefoot.evidence.ledger import Outcome
+from surefoot.evidence.ledger import Outcome, words_of
 
 _HOW = """\
 You can call these tools:
@@ -34,6 +34,7 @@ _FIRST = "If a tool is needed, call it."
 _NEXT = "If all of that is done, answer with the facts. If not, call the tool for the next step."
 _FAILED = "The last call failed. Do what its error says, or get the right value from another tool{others}."
 _AGAIN = "Now call {tool} again, with the right value from the results."
+_REST = "That call has been made. If a part of the task is left, call the tool for it. If not, answer."
 _ANSWER = "Now reply to the user in plain words, from the results above. If they lack the answer, say so."
 _LONGEST_THOUGHT = 160
 _LONGEST_REMINDER = 300
@@ -42,9 +43,16 @@ _ECHO = 0.6  # The share of their words that a question has in common with the p
 
 
 class Choosing(Step):
+    _may_be_done = False
+
+    def _after_repeat(self, note: Intervention) -> Review:
+        """It also repeats a call when a part of the task is left, so it gets that choice once more."""
+        self._may_be_done = True
+        return self._steer(self._turn.unused(), note, _REST)
+
     def _calling(self) -> tuple[Request, Reader]:
         turn = self._turn
-        may_answer, may_ask = not self._is_steered, not self._is_steered
+        may_answer = may_ask = self._may_be_done or not self._is_steered
         advice = _NEXT if turn.outcomes else _FIRST
         if unresolved := turn.unresolved():
             # It gives up at the first error. Asking the user stays open, so no action is forced on it.
@@ -81,8 +89,11 @@ class Choosing(Step):
             return self._steer(
                 turn.lookups, Intervention("tools_ignored", "the reply only gave the question back")
             )
-        if self._is_raw(text):
-            return self._steer((), Intervention("nudge", "the reply was a tool's result, and no answer"))
+        worked = (o.call.name for o in turn.outcomes if o.call.name not in turn.unresolved())
+        if self._is_raw(text) or any(f"{name}(" in text and name not in turn.prompt for name in worked):
+            return self._steer(
+                (), Intervention("nudge", "the reply quoted a call or a result, and was no answer")
+            )
         return None
 
     def _is_raw(self, text: str) -> bool:
@@ -101,7 +112,7 @@ class Choosing(Step):
             advice = f"The user asked: {self._turn.prompt}\n{advice}"
         media = [part for message in messages for part in message.parts if isinstance(part, Image | Document)]
         system = [self._request.instructions, *(m.text for m in messages if m.role == "system"), how]
-        story = "\n".join(_story(messages))
+        story = "\n".join(_story(messages, as_code=bool(how)))
         return self._without_tools(
             [Message.user(*media, f"{story}\n\n{advice}")], "\n\n".join(filter(None, system))
         )
@@ -112,23 +123,27 @@ def _is_echo(text: str, prompt: str) -> bool:
     return is_question(text) and len(said & asked) >= _ECHO * len(said | asked)
 
 
-def _story(messages: Sequence[Message]) -> Iterator[str]:
+def _story(messages: Sequence[Message], *, as_code: bool) -> Iterator[str]:
     for index, message in enumerate(messages):
         if message.role == "user":
             yield f"{'Note' if message.origin else 'User'}: {message.text}"
         elif message.role == "assistant" and message.text and not message.calls:
             yield f"You: {message.text}"
         elif message.calls:
-            yield from map(_told, outcomes_of(messages[index : index + 1 + len(message.calls)]))
+            outcomes = outcomes_of(messages[index : index + 1 + len(message.calls)])
+            yield from (_told(outcome, as_code=as_code) for outcome in outcomes)
 
 
-def _told(outcome: Outcome) -> str:
+def _told(outcome: Outcome, *, as_code: bool) -> str:
+    """Where only an answer is wanted, a call is told in words, as the model would quote code."""
     call, result = outcome.call, outcome.result
     given = ", ".join(
         f"{key}={json.dumps(value, ensure_ascii=False)[:200]}" for key, value in call.arguments.items()
     )
     content = _unbraced(result.content.strip().removeprefix(f"{result.error}: "))
-    return defuse(f"You called {call.name}({given}). {'It failed' if result.error else 'Result'}: {content}")
+    in_words = f"You did this: {' '.join(words_of(call.name))}{given and ', with '}{given.replace('=', ' ')}"
+    deed = f"You called {call.name}({given})" if as_code else in_words
+    return defuse(f"{deed}. {'It failed' if result.error else 'Result'}: {content}")
 
 
 def _unbraced(content: str) -> str:

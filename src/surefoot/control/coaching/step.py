@@ -20,6 +20,7 @@ from surefoot.evidence.missing import Missing, missing_in, question_for
 _LONGEST_GREETING = 3  # Words. A greeting may be returned as it came.
 _REPEATED = Intervention("repeated_call", "a call was made that way before, and nothing has changed")
 _NO_ANSWER = Intervention("nudge", "the reply was no answer")
+_NOT_MADE = Intervention("nudge", "the reply told of a call that it did not make")
 _CHECK = "First look up whether the condition holds."
 
 # The reply to pass on, or `None` if the model is to be asked again.
@@ -71,7 +72,7 @@ class Step(ABC):
 
     def review(self, response: Response) -> Review:
         if self._is_forced:
-            return response, None
+            return self._review_forced(response)
         if response.calls and self._tools:
             return self._review_calls(response)
         if self._question:
@@ -81,9 +82,17 @@ class Step(ABC):
         if self._is_no_answer(response):
             if not self._tools:  # The run asks about an empty reply.
                 return rebuilt(response, "", []), _NO_ANSWER
-            may_go_on = not (self._is_steered or self._turn.outcomes)
+            may_go_on = not self._is_steered and (not self._turn.outcomes or bool(self._turn.unresolved()))
             return self._steer(self._turn.offer.specs if may_go_on else (), _NO_ANSWER)
         return (self._review_text(response) if self._tools else None) or (response, None)
+
+    def _review_forced(self, response: Response) -> Review:
+        """A call has to be made, but a lookup will do where the model would take an action twice."""
+        turn = self._turn
+        is_twice = any(call.name in turn.acted_with and turn.is_pointless(call) for call in response.calls)
+        if is_twice and not self._is_steered and any(spec.name in turn.lookups for spec in self._tools):
+            return self._steer(turn.lookups, _REPEATED)
+        return response, None
 
     def _is_no_answer(self, response: Response) -> bool:
         """It opens an answer where it means a call, says the task again, or copies a call once more."""
@@ -121,8 +130,8 @@ class Step(ABC):
         note = _lacks(missing) if missing else _REPEATED
         if sound:
             return rebuilt(response, response.text, sound), note
-        # A lookup that strays after others have run is not worth a question.
-        is_stray = turn.outcomes and all(call.name in turn.lookups for call in new)
+        # A further lookup, or an action that has worked already, is not worth a question.
+        is_stray = turn.outcomes and all(call.name in turn.lookups | turn.acted_with for call in new)
         if (missing and not is_stray) or self._question:
             self._question = self._question or question_for(missing)
             names = [] if self._is_steered else [n for item in missing for n in turn.suppliers(item.key)]
@@ -134,7 +143,12 @@ class Step(ABC):
             return again
         wanted = [*turn.unresolved(), *turn.untried()] if turn.unresolved() else turn.watchers()
         repeated = {call.name for call in response.calls}
+        if not (wanted or self._is_steered):
+            return self._after_repeat(note)
         return self._steer(() if self._is_steered else set(wanted) - repeated, note)
+
+    def _after_repeat(self, note: Intervention) -> Review:
+        return self._steer((), note)
 
     def _missing_in(self, call: ToolCall) -> list[Missing]:
         """A lookup may try a made-up id. That does no harm, and its failure sends the model elsewhere."""
@@ -161,9 +175,13 @@ class Step(ABC):
         note = Intervention("nudge", f"the result of {call.name} is out of date")
         if call.name in self._turn.harmless:
             return rebuilt(response, "", [ToolCall(call.name, call.arguments, id=new_id(RECOVERED))]), note
+        return self._remind(note, f"The result of {call.name} is out of date. Call {call.name} again now.")
+
+    def _remind(self, note: Intervention, advice: str) -> Review | None:
+        """Ask again with every choice still open."""
         if self._advice or self._is_steered or not self._tools:
             return None
-        self._advice = f"The result of {call.name} is out of date. Call {call.name} again now."
+        self._advice = advice
         return None, note
 
     def _review_text(self, response: Response) -> Review | None:
@@ -187,8 +205,12 @@ class Step(ABC):
             return self._steer(
                 turn.lookups, Intervention("tools_ignored", "nothing was looked up for the new question")
             )
-        if names := [name for name in turn.unresolved() if re.search(rf"\b{re.escape(name)}\(", text)]:
-            return self._steer(names, Intervention("nudge", "the reply told of a call that it did not make"))
+        if names := [name for name in turn.unresolved() if f"{name}(" in text]:
+            return self._steer(names, _NOT_MADE)
+        if names := turn.announced(text):
+            return self._remind(
+                _NOT_MADE, f"You have not called {names[0]}. If the user asked for that, call it."
+            )
         return None
 
     def _without_tools(self, messages: Sequence[Message], instructions: str) -> Request:

@@ -18,6 +18,8 @@ from surefoot.evidence.ledger import Ledger, Offer, Outcome, leaves, words_of
 from surefoot.evidence.missing import ids_needed, missing_in, stems, suppliers
 
 _STILL_GOING = r"(?i)\b(?:running|pending|queued|in.progress|waiting|processing|not (?:yet|ready))\b"
+_FINISHED = r"(?i)\b(?:done|finished|complete\w*|ready|passed|succe\w+|failed|error|cancel\w+)\b|100 ?%"
+_PROMISES = r"(?i)\b(?:currently|still|not yet|once|as soon as|in progress)\b"
 _ASKS_TO_WAIT = (
     r"(?i)(?<!n't )(?<!not )\bwait\b|(?<!long )\buntil\b|\bkeep checking|\bpoll\b"
     r"|\b(?:once|when) (?:[\w']+ ){1,4}?(?:done|finish|ready|complet)"
@@ -25,11 +27,11 @@ _ASKS_TO_WAIT = (
 _WANTS_TO_HEAR = r"(?i)\?|\b(?:tell|give|show) me\b|^\W*(?:and|now|check)\b"
 _ASKS_TO_CHECK = (
     r"(?i)\b(?:again|afterwards?|after that|re-?check|verify|confirm|make sure"
-    r"|(?:then|and) (?:check|read|look))\b"
+    r"|(?:then|and) (?:check|read|look)|then (?:tell|show|give))\b"
 )
 _CONDITION = r"(?i)(?<!ask )(?<!him )(?<!her )(?<!them )(?<!know )\b(?:if|unless)\b(?! (?:you|possible|I)\b)"
 # How a lookup describes itself.
-_READS = r"(?:Get|Show|List|Find|Search|Read|Look up)s? (?![^.]*\b(?:and|or)\b)"
+_READS = r"(?:(?:Get|Show|See|List|Find|Search|Read|Look up)s?|Returns) (?![^.]*\b(?:and|or)\b)"
 _NAME_OR_FIGURE = rf"{cues.NAME}|\b[\w-]*\d[\w-]*"
 _NEVER_AGAIN = ("Denied", "OutcomeUnknown")
 _MOST_FAILURES = 3
@@ -79,10 +81,12 @@ class Turn:
         latest = list(takewhile(lambda action: action.name == call.name, reversed(self._actions())))
         if call in (latest if self.lookups else latest[:1]):  # With no lookup, one tool may check and change.
             return not self._may_be_a_poll(same[-1])
+        if any(_is_reworded(call, action) for action in latest):
+            return True
         if earlier := self._progress.earlier_result(call):
-            return not _says_going(earlier.content)
+            return not (_says_going(earlier.content) or self._may_be_unfinished(call))
         has_waited = any(map(_is_going, same)) and self.outcomes[-1].call == call
-        if has_waited and not (_is_going(same[-1]) or same[-1].result.error):
+        if has_waited and not (_is_going(same[-1]) or same[-1].result.error or self._may_be_unfinished(call)):
             return True
         errors = [outcome.result.error for outcome in same if outcome.result.error]
         return len(errors) >= 2 or any(error in _NEVER_AGAIN for error in errors)
@@ -128,25 +132,47 @@ class Turn:
         """The lookups about the same thing, when a turn opens with an action that is only wanted "if"."""
         if self.outcomes or not re.search(_CONDITION, self._task):
             return []
-        keys = {key for call in calls if self._is_action(call.name) for key in call.arguments}
-        return [spec.name for spec in self._untried() if keys & set(spec.parameters.get("required", ()))]
+        actions = [call for call in calls if self._is_action(call.name)]
+        subjects = {stem for call in actions for stem in _stems_of(call.name, *call.arguments)} - {"id"}
+        return [
+            spec.name
+            for spec in self._untried()
+            if subjects & _stems_of(spec.name, *spec.parameters.get("required", ()))
+        ]
+
+    def unused(self) -> list[str]:
+        """The tools that the user's words point to, and that have not been called."""
+        tried, asked = (
+            {outcome.call.name for outcome in self.outcomes},
+            stems(" ".join(self.ledger.prompts[-2:])[-_LONGEST_READ:]),
+        )
+        return [s.name for s in self._request.tools if s.name not in tried and _stems_of(s.name) & asked]
+
+    def announced(self, answer: str) -> list[str]:
+        """The actions that were not taken, although the answer opens as "Sending a text" does."""
+        opening = re.match(r"(?:I(?:'m| am) )?(?:now )?(\w{2,})ing\b", answer, re.IGNORECASE)
+        if not opening or is_question(self.prompt):
+            return []
+        verb = opening[1].lower()[:3]
+        return [name for name in self.unused() if self._is_action(name) and name.lower().startswith(verb)]
 
     @property
-    def has_acted(self) -> bool:
-        return bool(self._actions())
+    def acted_with(self) -> set[str]:
+        return {call.name for call in self._actions()}
 
     def owed_lookup(self, answer: str = "") -> ToolCall | None:
         """A lookup to make again before answering: a wait is not over, or an action has outdated it."""
         if not self.outcomes or self.outcomes[-1].result.error:
             return None
         last = self.outcomes[-1]
-        is_awaited = f"is {_says_going(last.result.content)}" in self._task  # "Wait until it is running."
-        if last.call.name in self.lookups and _is_going(last) and self._waits_for(last.call.name):
-            if is_awaited:
-                return None
-            return last.call if sum(o.call == last.call for o in self.outcomes) < _MOST_POLLS else None
-        if not self._is_action(last.call.name):
-            return None
+        if last.call.name in self.lookups:
+            if state := _says_going(last.result.content):
+                is_awaited = f"is {state}" in self._task  # As in "wait until it is running".
+                polls = sum(outcome.call == last.call for outcome in self.outcomes)
+                is_owed = self._waits_for(last.call.name) and polls < _MOST_POLLS and not is_awaited
+            else:
+                is_owed = bool(re.search(_PROMISES, answer)) and self._may_be_unfinished(last.call)
+            return last.call if is_owed else None
         subjects = set(map(str, last.call.arguments.values()))
         for outcome in reversed(self.outcomes):
             call, result = outcome.call, outcome.result
@@ -172,11 +198,11 @@ class Turn:
         if not all(outcome.sent.mentions(name) for name in re.findall(_NAME_OR_FIGURE, prompt)[:20]):
             return False
         left = stems(prompt) - stems(" ".join(str(value) for _, value in leaves(call.arguments)))
-        keys = set(re.findall(r'"(\w+)":', content)) - call.arguments.keys()
-        fields = [key for key in keys if stems(" ".join(words_of(key))) & left]
+        keys = _fields(content) - call.arguments.keys()
+        fields = [key for key in keys if _stems_of(key) & left]
         if len(fields) > 1 or any(role_of(key) == "id" for key in fields):
             return False  # Such as the phone of a manager, which may take the same lookup again.
-        left -= _about(self.offer.specs[call.name]) | stems(" ".join(words_of(" ".join(fields))))
+        left -= _about(self.offer.specs[call.name]) | _stems_of(*fields)
         others = [spec for spec in self._request.tools if spec.name != call.name]
         if any(left & _about(spec) for spec in others):
             return False
@@ -218,6 +244,15 @@ class Turn:
         """Those that worked."""
         return [o.call for o in self.outcomes if self._is_action(o.call.name) and not o.result.error]
 
+    def _may_be_unfinished(self, call: ToolCall) -> bool:
+        """A job's states have many names. So a wait goes on until a result ends it, or has new fields."""
+        results = [o.result.content[:_LONGEST_READ] for o in self.outcomes if o.call == call]
+        if not (
+            call.name in self.lookups and len(results) < _MOST_POLLS and re.search(_ASKS_TO_WAIT, self._task)
+        ):
+            return False
+        return not (re.search(_FINISHED, results[-1][:300]) or _fields(results[-1]) - _fields(results[0]))
+
     def _may_be_a_poll(self, outcome: Outcome) -> bool:
         """Whether a tool that seems to act is the only way to wait. Otherwise it would do its job twice."""
         followers = (key for spec in self._untried() for key in spec.parameters.get("required", ()))
@@ -241,7 +276,7 @@ class Turn:
         """A question about a job's state is answered by "running". A job that the turn began is not."""
         is_asked = bool(re.search(_ASKS_TO_WAIT, self._task))
         wants_result = bool(re.search(_WANTS_TO_HEAR, self._task))
-        return is_asked or (name in self._polls and wants_result and self.has_acted)
+        return is_asked or (name in self._polls and wants_result and bool(self.acted_with))
 
 
 def _says_going(content: str) -> str:
@@ -257,8 +292,31 @@ def is_question(text: str) -> bool:
     return text.rstrip().endswith("?")
 
 
+def _fields(content: str) -> set[str]:
+    return set(re.findall(r'"(\w+)":', content))
+
+
+def _is_reworded(call: ToolCall, earlier: ToolCall) -> bool:
+    """Whether it would send the same message again, with a word more or less."""
+    changed = [
+        key
+        for key in call.arguments | earlier.arguments
+        if call.arguments.get(key) != earlier.arguments.get(key)
+    ]
+    if len(changed) != 1 or role_of(changed[0]) != "prose" or changed[0] in ("command", "url"):
+        return False
+    shorter, longer = sorted(
+        (stems(str(one.arguments.get(changed[0], ""))) for one in (call, earlier)), key=len
+    )
+    return len(shorter) > 1 and shorter <= longer and len(longer - shorter) <= len(shorter)
+
+
 def _about(spec: ToolSpec) -> set[str]:
-    return stems(f"{' '.join(words_of(spec.name))} {spec.description}")
+    return _stems_of(spec.name) | stems(spec.description)
+
+
+def _stems_of(*names: str) -> set[str]:
+    return stems(" ".join(words_of(" ".join(names))))
 
 
 def _figures(text: str) -> set[str]:
