@@ -125,6 +125,19 @@ def test_a_server_without_tools_is_named(serve, run):
     assert "no native tool calling" in report and "plain loop" in report and report.count("2/2 (100%)") == 2
 
 
+def test_the_plain_loop_gives_results_with_no_tags_to_copy(serve, run):
+    def hasty(body):
+        reply = sloppy(body)
+        return reply + AS_TEXT.replace("tea", "rum") if reply == AS_TEXT else reply
+
+    server = serve(hasty, routes={"/props": Raw({"chat_template_caps": {"supports_tools": False}})})
+    run(server, "--hardening", "off", "--only", "tea")
+    *_, calls, results = server.requests[-1]["messages"]
+    assert (calls["role"], results["role"]) == ("assistant", "user")
+    assert results["content"].count("Result of") == 2 and results["content"].count("in plain words") == 1
+    assert "<" not in results["content"]
+
+
 def test_python_tools(serve, run, tmp_path):
     (tmp_path / "suite.yaml").write_text(
         "tasks: [{id: a, prompt: Tea, tools: price, expect: 371, calls: {price: {item: tea}}}]"

@@ -16,7 +16,10 @@ _PROMPT = """You have these tools:
 
 To call a tool, reply with one such block for each call, and nothing else:
 <tool_call>{{"name": "TOOL_NAME", "arguments": {{"PARAMETER": "VALUE"}}}}</tool_call>
-The result comes back in <tool_response> tags. When you need no tool, reply in plain words."""
+You then get the result. When you need no tool, reply in plain words."""
+# A small model copies tags around a result into its reply, and after a bare result it repeats its call.
+_RESULT = "Result of the tool call:"
+_GO_ON = "If the result above answers the question, answer it in plain words. If not, call the next tool."
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
 
 
@@ -37,7 +40,7 @@ class PlainPrompted(ModelWrapper):
             messages=_as_text(request),
             # Without the stop, a model goes on to make up the result.
             settings=replace(
-                request.settings, tool_choice=None, parallel_tool_calls=None, stop=["<tool_response>"]
+                request.settings, tool_choice=None, parallel_tool_calls=None, stop=[f"\n{_RESULT}"]
             ),
         )
         response = await complete(self.model, plain)
@@ -52,10 +55,10 @@ def _as_text(request: Request) -> list[Message]:
             blocks = [f"<tool_call>{json.dumps(call, ensure_ascii=False)}</tool_call>" for call in calls]
             message = Message.assistant("\n".join(filter(None, [message.text, *blocks])))
         elif message.results:
-            blocks = [f"<tool_response>{result.content}</tool_response>" for result in message.results]
+            blocks = [f"{_RESULT}\n{result.content}" for result in message.results]
             if messages and messages[-1].role == "user":  # Many templates want the roles to alternate.
-                blocks.insert(0, messages.pop().text)
-            message = Message.user("\n".join(blocks))
+                blocks.insert(0, messages.pop().text.removesuffix(f"\n\n{_GO_ON}"))
+            message = Message.user("\n\n".join([*blocks, _GO_ON]))
         messages.append(message)
     return messages
 
