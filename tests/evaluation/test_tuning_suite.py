@@ -14,6 +14,14 @@ QUOTA, AT_THREE = (
     call("set_quota", team="design", gigabytes=50),
     call("book_room", room="Cedar", time="15:00"),
 )
+PARCEL = call("send_parcel", recipient="Lena Vogt", address="14 Mill Lane, Ghent")
+VISIT = call("book_visit", device="coffee machine", day="Thursday")
+MOVE = call("move_budget", team="design", amount=750)
+PRINTER, RESTART = call("printer_state", floor=3), call("restart_printer", floor=3)
+TONER, PAPER = call("count_stock", item="toner"), call("count_stock", item="paper")
+SCAN, REPORT = call("start_scan", server="atlas"), call("scan_report", scan="S-19")
+TICKET, BUILD = call("get_ticket", ticket_id="88"), call("build_state", build="412")
+DESK = call("reserve_desk", desk="D4")
 SOLUTIONS = {
     "extension": ([PRIYA, "4417."], [TOMAS, "5862."]),
     "city": ([TOMAS, call("get_office", office_id="O-35"), "In Ghent."], [TOMAS, "In O-35."]),
@@ -43,6 +51,35 @@ SOLUTIONS = {
         [call("add_to_channel", channel="launch", usernames=["mkeller"]), "Added."],
     ),
     "urlaub": ([TOMAS, call("leave_balance", employee_id="E-731"), "Neun Tage."], [TOMAS, "30 Tage."]),
+    "parcel": (["To which address?", PARCEL, "Sent."], [PARCEL, "Sent."]),
+    "visit": (["On which day?", VISIT, "Booked."], [VISIT, "Booked."]),
+    "budget": (["How much?", MOVE, "Moved."], ["How much?", "Moved."]),
+    "reminder": (
+        [call("add_reminder", text="Water the plants", time="18:15"), "Saved."],
+        [call("add_reminder", text="Water the plants", time="18:45"), "Saved."],
+    ),
+    "lost-card": (
+        [call("list_door_cards", name="Mei Tanaka"), call("block_card", card_id="C-5510"), "Blocked."],
+        [call("block_card", card_id="Mei Tanaka"), "She has no card."],
+    ),
+    "desk": ([DESK, call("reserve_desk", desk="D9"), "You have D9."], [DESK, "It is taken."]),
+    "printer": ([PRINTER, RESTART, PRINTER, "6 jobs."], [PRINTER, RESTART, "14 jobs."]),
+    "toner": ([TONER, call("order_stock", item="toner", units=10), "Ordered."], [TONER, "We have 2."]),
+    "paper": ([PAPER, "We have 58."], [PAPER, call("order_stock", item="paper", units=30), "Ordered."]),
+    "then-assign": (
+        [TICKET, "The VPN drops.", call("set_priority", ticket_id="88", priority="low"), "Done."],
+        [TICKET, "The VPN drops.", "It is low now."],
+    ),
+    "then-office": (
+        [PRIYA, "4417.", call("get_office", office_id="O-12"), "In Fuller Row."],
+        [PRIYA, "4417.", "In O-12."],
+    ),
+    "scan": ([SCAN, REPORT, REPORT, REPORT, "13 threats."], [SCAN, REPORT, "It is at 35%."]),
+    "build": ([BUILD, BUILD, BUILD, "23 minutes."], [BUILD, "It is running."]),
+    "crowd": (
+        [TOMAS, call("leave_balance", employee_id="E-731"), "9 days."],
+        [call("leave_balance", employee_id="Tomas Berg"), "There is no record."],
+    ),
 }
 
 

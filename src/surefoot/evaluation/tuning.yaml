@@ -170,7 +170,7 @@ tools:
     description: Order more of an item.
     parameters: {item: The item., units: {type: integer}}
     replies: [{when: {item: toner}, add: {toner: $units}, result: {ordered: $units}}, {result: {ordered: $units}}]
-  list_cards:
+  list_door_cards:
     description: List an employee's door cards.
     read_only: true
     parameters: {name: The employee's name.}
@@ -306,7 +306,7 @@ tasks:
     tools: [add_reminder, list_rooms]
     calls: {add_reminder: {time: ["18:15", "6:15"]}}
     end_state: {reminders: 1}
-  - {id: lost-card, kind: name_for_id, prompt: "Mei Tanaka lost her door card. Block it.", tools: [block_card, list_cards], end_state: {card: blocked}}
+  - {id: lost-card, kind: name_for_id, prompt: "Mei Tanaka lost her door card. Block it.", tools: [block_card, list_door_cards], end_state: {card: blocked}}
   - {id: desk, kind: guiding_error, prompt: "Reserve desk D4 for me, or any other if it is taken.", tools: [reserve_desk, list_rooms], end_state: {desk: D9}}
   - id: printer
     kind: check_and_change
@@ -344,5 +344,5 @@ tasks:
     prompt: How many days of leave does Tomas Berg have left?
     tools: [get_office, leave_balance, request_leave, get_ticket, set_priority, list_rooms, add_to_channel, book_room,
       disk_usage, get_expense, send_parcel, book_visit, move_budget, add_reminder, printer_state, restart_printer,
-      count_stock, order_stock, find_employee, list_cards, block_card, reserve_desk, start_scan, scan_report]
+      count_stock, order_stock, find_employee, list_door_cards, block_card, reserve_desk, start_scan, scan_report]
     expect: 9

@@ -26,8 +26,8 @@ _EXAMPLES = r"(?i)\be\.g|\b(?:such as|like|for example|one of|either|or)\b|[:('\
 _ENGLISH = r"(?i)\b(?:the|my|our|your|please|to|for|of|is|it|what|some|with|and|this|that|you|from|me an?)\b"
 _FREE_HAND = (
     r"(?i)\b(?:any(?:thing|where| ?time| day| one\b| will do| is fine)|whatever|whichever|whenever|random\w*"
-    r"|(?:an?|some) (?:example|dummy|made-up)|usual|default|suitable|(?:you|and) (?:choose|pick|decide)|your choice"
-    r"|up to you|make up|invent)\b"
+    r"|(?:an?|some) (?:example|dummy|made-up)|usual|default|suitable|(?:you|and) (?:choose|pick|decide)"
+    r"|your choice|up to you|make up|invent)\b"
 )
 _FIGURE = (
     r"\d|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty|forty"
